@@ -1,0 +1,1 @@
+"""Each stage timed beside its peers: `python -m benchmarks --help`."""

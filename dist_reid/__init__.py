@@ -1,0 +1,43 @@
+"""Re-identification models from unlabelled crops."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dist_reid.algorithms.calibration import calibrate as calibrate
+    from dist_reid.algorithms.clustering import cluster as cluster
+    from dist_reid.algorithms.lomo import lomo as lomo
+    from dist_reid.algorithms.memory import ClusterMemory as ClusterMemory
+    from dist_reid.algorithms.neighbors import nearest_neighbors as nearest_neighbors
+    from dist_reid.algorithms.ranking import rank_metrics as rank_metrics
+    from dist_reid.algorithms.xqda import XQDA as XQDA
+    from dist_reid.encoder import Encoder as Encoder
+    from dist_reid.errors import UserError as UserError
+    from dist_reid.launch.start import fit as fit
+    from dist_reid.recipes import load_config as load_config
+
+# Loaded on first use, so that `--help` and XQDA never wait for torch.
+_MODULES = {
+    "ClusterMemory": "algorithms.memory",
+    "Encoder": "encoder",
+    "UserError": "errors",
+    "XQDA": "algorithms.xqda",
+    "calibrate": "algorithms.calibration",
+    "cluster": "algorithms.clustering",
+    "fit": "launch.start",
+    "load_config": "recipes",
+    "lomo": "algorithms.lomo",
+    "nearest_neighbors": "algorithms.neighbors",
+    "rank_metrics": "algorithms.ranking",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

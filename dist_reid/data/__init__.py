@@ -1,0 +1,1 @@
+"""Finding, decoding, sampling and augmenting images."""

@@ -1,0 +1,1 @@
+"""Starting ranks: as local processes, under an outside launcher, or as Ray actors."""

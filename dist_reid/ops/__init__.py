@@ -1,0 +1,1 @@
+"""Top-k search and attention on each kind of hardware."""
