@@ -1,0 +1,63 @@
+"""Images with their labels, and the splits of a data set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Skipped(NamedTuple):
+    """A file or folder that was left out."""
+
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSet:
+    """Image files and their labels.
+
+    A label array holds one int64 code an image, or is None if the data has no such label. Codes
+    follow the sorted order of the names, and mean the same in every split of a data set.
+    """
+
+    root: Path
+    paths: tuple[str, ...]
+    """Relative to `root`, with forward slashes."""
+    identities: np.ndarray | None = None
+    """-1 for an unlabelled image."""
+    cameras: np.ndarray | None = None
+    """Images of an unknown camera share one extra code."""
+    tracks: np.ndarray | None = None
+    """-1 for an image outside any track."""
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def subset(self, rows: np.ndarray | Sequence[int] | slice) -> "ImageSet":
+        """The images that indices, a mask or a slice select."""
+        chosen = np.arange(len(self))[list(rows) if isinstance(rows, tuple) else rows]
+        labels = (self.identities, self.cameras, self.tracks)
+        return ImageSet(
+            self.root,
+            tuple(self.paths[row] for row in chosen.tolist()),
+            *(None if codes is None else codes[chosen] for codes in labels),
+        )
+
+    def files(self) -> list[Path]:
+        return [self.root / path for path in self.paths]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Training images, and queries to rank against a gallery. An absent split is empty."""
+
+    layout: str
+    train: ImageSet
+    query: ImageSet
+    gallery: ImageSet
+    skipped: tuple[Skipped, ...] = ()
+    presplit: bool = False
+    """Whether the splits came with the data, and not from `data.split_seed`."""

@@ -1,0 +1,215 @@
+"""A split's images at one size: decoded once into a memory map, or streamed from their files."""
+
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from dist_reid.console import progress, say
+from dist_reid.data import cache
+from dist_reid.data.images import (
+    Unreadable,
+    decode,
+    for_each_row,
+    read_file,
+    read_images,
+    resize_into,
+)
+from dist_reid.data.sets import ImageSet, Skipped
+from dist_reid.errors import UserError
+from dist_reid.files import cache_folder
+
+_BLOCK = 512  # Files handled between two writes, or by one task.
+
+
+@dataclass(frozen=True, eq=False)
+class ImageStore:
+    images: ImageSet
+    """The readable images. Rows count these."""
+    size: tuple[int, int]
+    unreadable: tuple[Skipped, ...]
+    fingerprint: str
+    """A digest of the relative paths and the contents of `images`."""
+    pixels: np.ndarray | None
+    """Read-only uint8 [n, height, width, 3], or None when streaming."""
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """A fresh uint8 [len(rows), height, width, 3]. Safe to call from several threads."""
+        rows = np.asarray(rows, np.int64)
+        if self.pixels is not None:
+            return np.asarray(self.pixels)[rows]
+        root, paths = self.images.root, self.images.paths
+        return read_images([f"{root}/{paths[row]}" for row in rows.tolist()], self.size)
+
+
+def open_store(
+    images: ImageSet, size: tuple[int, int], *, cache_gb: float, skip_unreadable: bool
+) -> ImageStore:
+    """Open the images at `size` = (height, width). Any number of processes may do so at once."""
+    height, width = size
+    entry = cache_folder() / "images" / _entry_name(images, (height, width))
+    with cache.locked(entry):
+        index, pixels = _load_or_build(entry, images, (height, width), cache_gb)
+    unreadable = _named(images, index)
+    if unreadable:
+        examples = "; ".join(f"{path}: {reason}" for path, reason in unreadable[:5])
+        summary = f"{len(unreadable):,} of {len(images):,} images in {images.root} are unreadable"
+        summary += f" ({examples}{'; ...' if len(unreadable) > 5 else ''})."
+        if len(unreadable) > (most_skipped(len(images)) if skip_unreadable else 0):
+            raise UserError(f"{summary}\nReplace or remove them; `dist-reid inspect` lists all.")
+        say(f"{summary} They are left out.", "yellow")
+        images = images.subset(np.delete(np.arange(len(images)), list(index.unreadable)))
+    return ImageStore(images, (height, width), unreadable, index.fingerprint, pixels)
+
+
+def most_skipped(count: int) -> int:
+    """How many of `count` training images may be unreadable."""
+    return min(max(10, count // 100), count // 5)
+
+
+def find_unreadable(images: ImageSet) -> tuple[Skipped, ...]:
+    """Decode every image, keeping nothing, and name those that fail."""
+    return _named(images, _scan(images))
+
+
+def _named(images: ImageSet, index: cache.Index) -> tuple[Skipped, ...]:
+    return tuple(Skipped(images.paths[row], reason) for row, reason in index.unreadable.items())
+
+
+def _load_or_build(
+    entry: Path, images: ImageSet, size: tuple[int, int], cache_gb: float
+) -> tuple[cache.Index, np.ndarray | None]:
+    def mapped(index: cache.Index) -> np.ndarray | None:
+        return cache.map_pixels(entry, (len(images) - len(index.unreadable), *size, 3))
+
+    cache.prune(entry)
+    index = cache.read_index(entry)
+    if index and _any_recovered(images, index):
+        index = None
+    needed = len(images) * size[0] * size[1] * 3
+    if needed > cache_gb * 1e9:
+        obstacle = f"data.cache_gb is {cache_gb:g}"
+    elif index and (pixels := mapped(index)) is not None:
+        return index, pixels
+    elif not cache.make_room(entry, needed):
+        obstacle = f"{cache_folder()} has too little room (DIST_REID_CACHE moves it)"
+    else:
+        try:
+            index = _build(entry, images, size)
+            return index, mapped(index)
+        except (OSError, UserError) as error:
+            shutil.rmtree(entry, ignore_errors=True)
+            obstacle = f"writing to {cache_folder()} failed ({error})"
+    say(
+        f"Streaming {len(images):,} images from their files, which is slower: decoded they take"
+        f" {needed / 1e9:.3g} GB, and {obstacle}."
+    )
+    if not index:
+        shutil.rmtree(entry, ignore_errors=True)
+        index = _scan(images)
+        with suppress(UserError):  # On a full disk, the next process scans again.
+            cache.write_index(entry, index)
+    return index, None
+
+
+def _build(entry: Path, images: ImageSet, size: tuple[int, int]) -> cache.Index:
+    shutil.rmtree(entry, ignore_errors=True)
+    entry.mkdir()
+    # Plain writes: through a map, a full disk would be a SIGBUS.
+    with (entry / cache.PIXELS).open("wb") as file:
+        index = _scan(images, size, file)
+        file.flush()
+        os.fsync(file.fileno())
+    cache.write_index(entry, index)
+    return index
+
+
+def _scan(
+    images: ImageSet, size: tuple[int, int] = (0, 0), out: BinaryIO | None = None
+) -> cache.Index:
+    """Read and decode every file once, appending the readable ones' pixels to `out`, if given."""
+    fingerprint = hashlib.sha256()
+    unreadable: dict[int, str] = {}
+    pixels = np.empty((min(_BLOCK, len(images)), *size, 3), np.uint8)
+    with progress("Reading images", len(images)) as advance:
+        for start in range(0, len(images), _BLOCK):
+            paths = images.paths[start : start + _BLOCK]
+            results = _scan_block(images.root, paths, pixels if out else None)
+            good = []
+            for row, result in enumerate(results):
+                if isinstance(result, str):
+                    unreadable[start + row] = result
+                else:
+                    fingerprint.update(os.fsencode(paths[row]) + b"\0" + result)
+                    good.append(row)
+            if out:
+                out.write((pixels if len(good) == len(pixels) else pixels[good]).data)
+            advance(len(paths))
+    return cache.Index(fingerprint=fingerprint.hexdigest(), unreadable=unreadable)
+
+
+def _scan_block(root: Path, paths: Sequence[str], pixels: np.ndarray | None) -> list[bytes | str]:
+    """For each file, the digest of its contents or the reason that it is unreadable."""
+    results: list[bytes | str] = [""] * len(paths)
+
+    def scan(row: int) -> None:
+        try:
+            contents = read_file(f"{root}/{paths[row]}")
+            image = decode(contents)
+        except Unreadable as error:
+            results[row] = str(error)
+            return
+        results[row] = hashlib.sha256(contents).digest()
+        if pixels is not None:
+            resize_into(image, pixels[row])
+
+    for_each_row(scan, len(paths))
+    return results
+
+
+def _any_recovered(images: ImageSet, index: cache.Index) -> bool:
+    """Whether a failure has passed with no change to the file, as one of a network does."""
+    paths = [images.paths[row] for row in islice(index.unreadable, _BLOCK)]
+    return any(isinstance(result, bytes) for result in _scan_block(images.root, paths, None))
+
+
+def _entry_name(images: ImageSet, size: tuple[int, int]) -> str:
+    names = "\0".join((str(images.root.absolute()), str(size), *images.paths))
+    state = hashlib.sha256()
+    for stamps in _file_stamps(images):
+        state.update(stamps)
+    return f"{hashlib.sha256(os.fsencode(names)).hexdigest()[:16]}-{state.hexdigest()[:16]}"
+
+
+def _file_stamps(images: ImageSet) -> Iterator[bytes]:
+    """The files' sizes and times, block by block. No copy or edit can preserve the change time."""
+    root = str(images.root)
+
+    def stamp(start: int) -> bytes:
+        stamps = []
+        for path in images.paths[start : start + _BLOCK]:
+            try:
+                status = os.stat(f"{root}/{path}")  # noqa: PTH116 (a Path triples the time)
+                stamps.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            except OSError:
+                stamps.append((-1, 0, 0))
+        return repr(stamps).encode()
+
+    began = time.perf_counter()
+    yield stamp(0)
+    # Threads hide a network's delay, but only slow a local disk down.
+    remote = time.perf_counter() - began > _BLOCK * 100e-6
+    with ThreadPoolExecutor(32) as pool:
+        yield from (pool.map if remote else map)(stamp, range(_BLOCK, len(images), _BLOCK))
