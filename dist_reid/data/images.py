@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from dist_reid.data.resize import resize_into
 from dist_reid.errors import UserError
 
 Source = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -46,14 +47,6 @@ def read_images(sources: Sequence[Source] | np.ndarray, size: tuple[int, int]) -
     pixels = np.empty((len(sources), *size, 3), np.uint8)
     for_each_row(lambda row: resize_into(open_rgb(sources[row]), pixels[row]), len(sources))
     return pixels
-
-
-def resize_into(image: Image.Image, pixels: np.ndarray) -> None:
-    """Fill `pixels` [height, width, 3] with the bicubic resize of an RGB image."""
-    height, width, _ = pixels.shape
-    if image.size != (width, height):
-        image = image.resize((width, height), Image.Resampling.BICUBIC)
-    pixels[...] = np.frombuffer(image.tobytes(), np.uint8).reshape(pixels.shape)
 
 
 def for_each_row(work: Callable[[int], None], count: int) -> None:

@@ -55,8 +55,8 @@ def split_listing(listing: Listing, settings: DataConfig) -> Dataset:
     if not query.any():
         skipped += _name(images, gallery, "test image with no labelled query to rank it")
         gallery = query
-    splits = (images.subset(split) for split in (train, query, gallery))
-    return Dataset(listing.layout, *splits, skipped=tuple(skipped), presplit=presplit)
+    splits = images.subset(train), images.subset(query), images.subset(gallery)
+    return Dataset(listing.layout, *splits, tuple(skipped), presplit)
 
 
 def choose_queries(gallery: ImageSet) -> np.ndarray:

@@ -16,14 +16,8 @@ import numpy as np
 
 from dist_reid.console import progress, say
 from dist_reid.data import cache
-from dist_reid.data.images import (
-    Unreadable,
-    decode,
-    for_each_row,
-    read_file,
-    read_images,
-    resize_into,
-)
+from dist_reid.data.images import Unreadable, decode, for_each_row, read_file, read_images
+from dist_reid.data.resize import resize_into
 from dist_reid.data.sets import ImageSet, Skipped
 from dist_reid.errors import UserError
 from dist_reid.files import cache_folder
