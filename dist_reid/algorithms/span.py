@@ -57,20 +57,22 @@ def principal_span(features: np.ndarray, rank: int, order: np.ndarray) -> tuple[
     It takes one step of subspace iteration from the means of `rank` runs of rows. An `order`
     that keeps identities together starts it from the directions that tell them apart.
     """
-    count = len(features)
-    mean = features.mean(axis=0, dtype=np.float64)
-    runs = np.arange(count) * rank // count
-    shares = (1 / np.bincount(runs)[runs]).astype(features.dtype)
-    rows = csr_array((shares, (runs, order))) @ features - mean
-    coordinates = _centred_coordinates(_span_of(rows)[0], features)
-    rows = (coordinates.T.astype(features.dtype) @ features).astype(np.float64)
-    span, _ = _span_of(rows)
+    coordinates = _centred_coordinates(_span_of(_run_means(features, rank, order))[0], features)
+    span, _ = _span_of((coordinates.T.astype(features.dtype) @ features).astype(np.float64))
     return span, _centred_coordinates(span, features)
+
+
+def _run_means(features: np.ndarray, count: int, order: np.ndarray) -> np.ndarray:
+    """The centred means of `count` runs of rows, in float64."""
+    runs = np.arange(len(order)) * count // len(order)
+    shares = (1 / np.bincount(runs)[runs]).astype(features.dtype)
+    return csr_array((shares, (runs, order))) @ features - features.mean(axis=0, dtype=np.float64)
 
 
 def _centred_coordinates(span: Span, features: np.ndarray) -> np.ndarray:
     coordinates = span.coordinates(features)
-    return coordinates - coordinates.mean(axis=0)
+    coordinates -= coordinates.mean(axis=0)
+    return coordinates
 
 
 def _span_of(rows: np.ndarray) -> tuple[Span, np.ndarray]:
