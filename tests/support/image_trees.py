@@ -1,0 +1,22 @@
+"""Small folders of images."""
+
+import zlib
+
+import numpy as np
+from PIL import Image
+
+
+def noise(seed, size=(12, 8)):
+    return np.random.default_rng(seed).integers(0, 256, (*size, 3), np.uint8)
+
+
+def write_images(root, paths):
+    """A different picture at each path, always the same for the same path."""
+    for path in paths:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(noise(zlib.crc32(ascii(path).encode()))).save(root / path, "PNG")
+    return root
+
+
+def counts(dataset):
+    return len(dataset.train), len(dataset.query), len(dataset.gallery)
