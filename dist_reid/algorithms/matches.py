@@ -47,12 +47,11 @@ class Truth:
         query_cameras: ArrayLike,
         gallery_cameras: ArrayLike,
     ) -> "Truth":
-        query_ids, gallery_ids = np.asarray(query_ids), np.asarray(gallery_ids)
+        query_ids, gallery_ids = _numbered(query_ids, gallery_ids)
         by_identity = np.argsort(gallery_ids, kind="stable")
         first = np.searchsorted(gallery_ids[by_identity], query_ids, side="left")
         counts = np.searchsorted(gallery_ids[by_identity], query_ids, side="right") - first
-        cameras = np.asarray(query_cameras), np.asarray(gallery_cameras)
-        return cls(by_identity, first, counts, *cameras)
+        return cls(by_identity, first, counts, *_numbered(query_cameras, gallery_cameras))
 
     def pairs(self, rows: slice) -> Pairs:
         counts = self.counts[rows]
@@ -63,6 +62,12 @@ class Truth:
         ]
         dropped = self.query_cameras[rows][queries] == self.gallery_cameras[gallery]
         return Pairs(starts, queries, gallery, dropped)
+
+
+def _numbered(query_labels: ArrayLike, gallery_labels: ArrayLike) -> list[np.ndarray]:
+    query_labels = np.asarray(query_labels)
+    both = np.concatenate([query_labels, np.asarray(gallery_labels)])
+    return np.split(np.unique(both, return_inverse=True)[1], [len(query_labels)])
 
 
 def match_places(pairs: Pairs, places: np.ndarray) -> np.ndarray:

@@ -1,0 +1,172 @@
+"""The places that chosen keys take in their query's ranking of all keys, from 0, ties by index.
+
+Query i's chosen keys are `columns[starts[i] : starts[i + 1]]`. On a CPU nothing is sorted but
+those: every other key is only tallied under the chosen ones that it beats.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+
+from dist_reid.ops.best_lists import cosine_of, pack
+from dist_reid.ops.search import on_host
+from dist_reid.ops.sketches import (
+    BLOCK,
+    Sketch,
+    bound,
+    center_of,
+    exact_cosines,
+    flagged,
+    multiplier,
+    pair_cosines,
+    rounding,
+    sketch,
+)
+from dist_reid.ops.threads import spans, thread_map
+
+_SORTED_AT_ONCE = 2**25  # scores
+
+
+def places_by_cosine(
+    queries: Tensor, keys: Tensor, starts: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """Places in the ranking by cosine. A query's places do not depend on the other queries."""
+    if queries.is_cuda:
+        return places_by_sorting(queries, keys, starts, columns)
+    left, right = on_host(queries), on_host(keys)
+    marks, order = _sorted_marks(pair_cosines(left, right, starts, columns), starts, columns)
+    tallies = np.zeros(len(marks), np.int64)
+    left_center, right_center = center_of(left), center_of(right)
+    key_blocks = sketch(right, right_center, left_center)
+
+    def tally_block(block: Sketch) -> None:
+        multiply = multiplier(block)
+        for other in key_blocks:
+            _tally_tile(multiply(other), block, other, starts[block.start :], marks, tallies)
+
+    thread_map(tally_block, sketch(left, left_center, right_center))
+    return _places(tallies, starts, order)
+
+
+def places_by_score(scores: np.ndarray, starts: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Places in the ranking by `scores` [n, g], in float32. Higher is better."""
+    marks, order = _sorted_marks(scores[_rows_of(starts), columns], starts, columns)
+    tallies = np.zeros(len(marks), np.int64)
+    _tally_scores(scores, starts, marks, tallies)
+    return _places(tallies, starts, order)
+
+
+def places_by_sorting(
+    queries: Tensor, keys: Tensor, starts: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """As `places_by_cosine`, for a GPU, where sorting whole rows is quick."""
+    rows, chosen = (torch.from_numpy(x).to(keys.device) for x in (_rows_of(starts), columns))
+    positions = torch.arange(len(keys), device=keys.device)
+    # Rounded from float64, a cosine depends neither on the block's shape nor on TF32 settings.
+    exact_keys = keys.double().T
+    places = []
+    for part in spans(0, len(queries), max(1, _SORTED_AT_ONCE // len(keys))):
+        cosines = (queries[part].double() @ exact_keys).float()
+        order = cosines.argsort(dim=1, descending=True, stable=True)
+        inverse = torch.empty_like(order).scatter_(1, order, positions.expand_as(order))
+        pairs = slice(starts[part.start], starts[part.stop])
+        places.append(inverse[rows[pairs] - part.start, chosen[pairs]])
+    return on_host(torch.cat(places))
+
+
+def _rows_of(starts: np.ndarray) -> np.ndarray:
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+
+def _sorted_marks(
+    scores: np.ndarray, starts: np.ndarray, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The chosen keys, packed, with each query's worst first; and the order that made them so."""
+    marks = _pack_all(scores, columns)
+    order = np.concatenate([a + marks[a:b].argsort() for a, b in pairwise(starts.tolist())])
+    return marks[order], order
+
+
+def _places(tallies: np.ndarray, starts: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """A key is tallied under the best mark that it beats, and is ahead of all worse ones too."""
+    totals = np.concatenate([[0], np.cumsum(tallies)])
+    places = np.empty_like(tallies)
+    places[order] = totals[starts[1:]][_rows_of(starts)] - totals[:-1]
+    return places
+
+
+@njit(cache=True, nogil=True)
+def _pack_all(scores: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    marks = np.empty(len(scores), np.int64)
+    for pair in range(len(scores)):
+        marks[pair] = pack(scores[pair], columns[pair])
+    return marks
+
+
+@njit(cache=True, nogil=True)
+def _best_beaten(marks: np.ndarray, start: int, stop: int, entry: int) -> np.uint64:
+    """Where the last mark below `entry` is, or `start` if none is: a search without branches."""
+    at, count = np.uint64(start), stop - start
+    while count > 1:
+        half = count >> 1
+        at += np.uint64(half * (marks[at + np.uint64(half)] < entry))
+        count -= half
+    return at
+
+
+@njit(cache=True, nogil=True)
+def _tally_scores(
+    scores: np.ndarray, starts: np.ndarray, marks: np.ndarray, tallies: np.ndarray
+) -> None:
+    for i in range(len(scores)):
+        start, stop = starts[i], starts[i + 1]
+        for j in range(scores.shape[1] if stop > start else 0):
+            entry = pack(scores[i, j], j)
+            if entry > marks[start]:
+                tallies[_best_beaten(marks, start, stop, entry)] += 1
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _tally_tile(
+    tile: np.ndarray,
+    left: Sketch,
+    right: Sketch,
+    starts: np.ndarray,
+    marks: np.ndarray,
+    tallies: np.ndarray,
+) -> None:
+    _, left_rows, _, left_terms = left
+    right_start, right_rows, _, right_terms = right
+    slack = rounding(left_rows.shape[1])
+    flags = np.zeros(BLOCK, np.bool_)
+    picks = np.empty(BLOCK, np.uint32)
+    cosines = np.empty(BLOCK, np.float32)
+    uppers, lowers = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int64)
+    for i in range(tile.shape[0]):
+        start, stop = starts[i], starts[i + 1]
+        if start == stop:
+            continue
+        floor = cosine_of(marks[start])
+        for j in range(tile.shape[1]):
+            upper = bound(tile, left_terms, i, right_terms, j, 1) + slack
+            uppers[j] = pack(upper, right_start + j)
+            lowers[j] = pack(
+                bound(tile, left_terms, i, right_terms, j, -1) - slack, right_start + j
+            )
+            flags[j] = upper >= floor
+        doubts = 0
+        for pick in range(flagged(flags, picks)):
+            column = picks[pick]
+            at = _best_beaten(marks, start, stop, uppers[column])
+            sure = marks[at] < lowers[column]  # no mark lies between the bounds
+            tallies[at] += sure
+            picks[doubts] = column
+            doubts += not sure
+        exact_cosines(left_rows, i, right_rows, picks, doubts, cosines)
+        for pick in range(doubts):
+            entry = pack(cosines[pick], right_start + picks[pick])
+            at = _best_beaten(marks, start, stop, entry)
+            tallies[at] += marks[at] < entry
