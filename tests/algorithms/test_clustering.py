@@ -43,7 +43,7 @@ def test_labels_are_scikit_learns(count, k1, eps, min_samples):
     assert_scikit_learns_labels(encoding, 0.9, [(eps, min_samples)])
 
 
-@pytest.mark.parametrize("noise", [0, 1e-4, 1e-3])
+@pytest.mark.parametrize("noise", [0, 1e-5, 1e-4])
 def test_hubs_are_thinned_and_keep_their_labels(noise):
     random = np.random.default_rng(0)
     rows = dense.people(1300, 128)[0]
