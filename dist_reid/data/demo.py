@@ -20,8 +20,8 @@ HEIGHT, WIDTH = 96, 48
 SEED = 0
 
 # Difficulty. Lengths are in 64ths of the height.
-SCENERY = 1.0  # How far the backgrounds are from a common grey.
-COLOUR_CAST = 0.2  # The most that a camera changes a channel's gain.
+SCENERY = 0.6  # How far the backgrounds are from a common grey.
+COLOUR_CAST = 0.1  # The most that a camera changes a channel's gain.
 BLUR = 0.5  # The radius of the worst camera's blur.
 SHIFT = 1.5  # The most that a figure stands off centre.
 ZOOM = 0.05  # The most that its size varies.

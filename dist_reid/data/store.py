@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -136,9 +136,11 @@ def _scan(
     """Read and decode every file once, appending the readable ones' pixels to `out`, if given."""
     fingerprint = hashlib.sha256()
     unreadable: dict[int, str] = {}
-    pixels = np.empty((min(_BLOCK, len(images)), *size, 3), np.uint8)
-    with progress("Reading images", len(images)) as advance:
-        for start in range(0, len(images), _BLOCK):
+    # Writing costs as much as decoding, so one buffer is written while the other fills.
+    buffers = np.empty((2, min(_BLOCK, len(images)), *size, 3), np.uint8)
+    writing = None
+    with progress("Reading images", len(images)) as advance, ThreadPoolExecutor(1) as writer:
+        for start, pixels in zip(range(0, len(images), _BLOCK), cycle(buffers)):
             paths = images.paths[start : start + _BLOCK]
             results = _scan_block(images.root, paths, pixels if out else None)
             good = []
@@ -148,9 +150,14 @@ def _scan(
                 else:
                     fingerprint.update(os.fsencode(paths[row]) + b"\0" + result)
                     good.append(row)
-            if out:
-                out.write((pixels if len(good) == len(pixels) else pixels[good]).data)
+            if writing:
+                writing.result()
+            if out and good:
+                kept = pixels if len(good) == len(pixels) else pixels[good]
+                writing = writer.submit(out.write, kept.data)
             advance(len(paths))
+    if writing:
+        writing.result()
     return cache.Index(fingerprint=fingerprint.hexdigest(), unreadable=unreadable)
 
 
