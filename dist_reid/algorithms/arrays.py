@@ -89,6 +89,5 @@ def _as_floats(array: Any, name: str) -> Tensor:
             dtype = np.float64 if array.dtype.itemsize > 4 else np.float32
             return torch.from_numpy(np.require(array, dtype, ["C", "A", "W", "E"]))
     elif not array.is_complex():
-        dtype = torch.promote_types(array.dtype, torch.float32)
-        return array.detach().to_dense().to(dtype).contiguous()
+        return array.detach().to(torch.promote_types(array.dtype, torch.float32)).contiguous()
     raise UserError(f"{name} must hold real numbers, not {array.dtype}.")

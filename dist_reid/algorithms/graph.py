@@ -25,7 +25,7 @@ def jaccard_graph(encoding: csr_array, radius: float) -> csr_array:
     The diagonal is stored, and a stored zero is a neighbour. Only rows with over `MAX_NEIGHBORS`
     others in reach are thinned, in a way that changes no label of `dbscan`.
     """
-    radius = np.float32(check_number(radius, "The Jaccard radius (eps)", below=1))
+    reach = np.float32(check_number(radius, "The Jaccard radius (eps)", below=1))
     count = encoding.shape[0]
     rows, index = Rows.of(encoding), Rows.index_of(encoding)
     surplus = _surplus_twins(rows, index)
@@ -35,7 +35,7 @@ def jaccard_graph(encoding: csr_array, radius: float) -> csr_array:
 
     def search(part: slice) -> tuple[np.ndarray, np.ndarray]:
         heaps = empty_lists(1, MAX_NEIGHBORS)
-        return _search(rows, index, part.start, part.stop, radius, heaps, sizes, last_kept)
+        return _search(rows, index, part.start, part.stop, reach, heaps, sizes, last_kept)
 
     found = zip(*thread_map(search, spans(0, count, _ROW_BLOCK)), strict=True)
     distances, columns = map(np.concatenate, found)
@@ -44,7 +44,7 @@ def jaccard_graph(encoding: csr_array, radius: float) -> csr_array:
     if (last_kept == _COMPLETE).all():
         return graph
 
-    parents, lengths = _span_dropped_pairs(rows, index, radius, last_kept)
+    parents, lengths = _span_dropped_pairs(rows, index, reach, last_kept)
     children = np.flatnonzero(parents >= 0)
     kept = graph.tocoo()  # adding the matrices would lose the stored zeros
     ends = np.append(kept.row, children), np.append(kept.col, parents[children])
@@ -135,7 +135,7 @@ def _search(
         if count > MAX_NEIGHBORS:
             heap = empty_heap.copy()
             for place in range(count):
-                offer(heap, 0, -distances[place], np.int64(others[place]))
+                offer(heap, 0, -distances[place], others[place])
             count, last_kept[i] = MAX_NEIGHBORS, heap[0, 0]
             for place in range(count):
                 others[place] = index_of(heap[0, place])

@@ -26,7 +26,9 @@ class Rows(NamedTuple):
 
 
 @njit(cache=True, nogil=True)
-def add_overlaps(rows: Rows, i: int, index: Rows, sums: np.ndarray, touched: np.ndarray) -> int:
+def add_overlaps(
+    rows: Rows, i: int, index: Rows, sums: np.ndarray, touched: np.ndarray
+) -> np.uint64:
     """Add row i's overlaps with the indexed rows to `sums` (float64, all zero on entry).
 
     Lists the rows that it overlaps in `touched` (one longer than `sums`), and returns how many.
@@ -42,7 +44,7 @@ def add_overlaps(rows: Rows, i: int, index: Rows, sums: np.ndarray, touched: np.
             touched[count] = j  # kept only if it is new: no branch to mispredict
             count += np.uint64(before == 0)
             sums[j] = before + min(weight, other_weights[other])
-    return np.int64(count)
+    return count
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

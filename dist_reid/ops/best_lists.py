@@ -12,9 +12,9 @@ _EMPTY = (np.float32(-np.inf).view(np.int32).item() ^ _MAGNITUDE) << 32
 
 
 @njit(cache=True, nogil=True)
-def pack(cosine: np.float32, index: int) -> int:
+def pack(cosine: np.float32, index: int | np.int64) -> np.int64:
     bits = np.int64(np.float32(cosine + np.float32(0)).view(np.int32))  # -0 becomes 0
-    return ((bits ^ ((bits >> 31) & _MAGNITUDE)) << 32) | (0xFFFFFFFE - index)
+    return ((bits ^ ((bits >> 31) & _MAGNITUDE)) << 32) | (0xFFFFFFFE - np.int64(index))
 
 
 @njit(cache=True, nogil=True)
@@ -33,7 +33,7 @@ def empty_lists(count: int, k: int) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def offer(lists: np.ndarray, row: int, cosine: np.float32, index: int) -> np.float32:
+def offer(lists: np.ndarray, row: int, cosine: np.float32, index: int | np.int64) -> np.float32:
     """Let a pair replace the row's worst, if it is better. Returns the worst cosine then left."""
     entry = pack(cosine, index)
     one, last = np.uint64(1), np.uint64(lists.shape[1] - 1)  # unsigned: no checks for negatives

@@ -119,7 +119,7 @@ def _scan(tile: np.ndarray, left: _Side, right: _Side) -> None:
         count = flagged(flags, picks)
         exact_cosines(left_rows, i, right_rows, picks, count, cosines)
         for pick in range(count):
-            j, cosine = np.int64(picks[pick]), cosines[pick]
+            j, cosine = picks[pick], cosines[pick]
             if cosine >= left_floors[i]:
                 left_floors[i] = max(floor, offer(left_lists, i, cosine, right_start + j))
             if cosine >= right_floors[j]:

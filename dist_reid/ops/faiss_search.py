@@ -99,7 +99,7 @@ def _across_groups(
 
 def _build_index(keys: np.ndarray, approximate: bool, gpu: int | None) -> Any:
     width = keys.shape[1]
-    index = faiss.IndexFlatIP(width)
+    index: Any = faiss.IndexFlatIP(width)
     if approximate and len(keys) >= _MIN_IVF_KEYS:
         # Cells by distance, which orders unit rows as the cosine does and fills cells evenly.
         index = faiss.index_factory(width, f"IVF{math.isqrt(len(keys))},Flat")

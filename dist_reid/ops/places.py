@@ -107,7 +107,7 @@ def _pack_all(scores: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _best_beaten(marks: np.ndarray, start: int, stop: int, entry: int) -> np.uint64:
+def _best_beaten(marks: np.ndarray, start: int, stop: int, entry: np.int64) -> np.uint64:
     """Where the last mark below `entry` is, or `start` if none is: a search without branches."""
     at, count = np.uint64(start), stop - start
     while count > 1:

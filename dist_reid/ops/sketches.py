@@ -182,7 +182,7 @@ def flagged(flags: np.ndarray, picks: np.ndarray) -> int:
     """Write the places of the raised flags (whole words of them) to `picks`. Returns how many."""
     count = 0
     for start in range(0, len(flags), WORD):
-        bits = _pack_word(flags, start)
+        bits: int = _pack_word(flags, start)  # type: ignore[call-arg]
         while bits:
             picks[count] = start + trailing_zeros(bits)
             count += 1
