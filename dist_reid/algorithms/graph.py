@@ -7,7 +7,7 @@ spanning forest of the pairs that both ends dropped settles what they would have
 
 import numpy as np
 from numba import njit
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import coo_array, csr_array, get_index_dtype
 
 from dist_reid.algorithms.arrays import check_number
 from dist_reid.algorithms.overlaps import Rows, add_overlaps, jaccard_distance
@@ -39,13 +39,14 @@ def jaccard_graph(encoding: csr_array, radius: float) -> csr_array:
 
     found = zip(*thread_map(search, spans(0, count, _ROW_BLOCK)), strict=True)
     distances, columns = map(np.concatenate, found)
-    graph = csr_array((distances, columns, np.append(0, sizes.cumsum())), shape=(count, count))
+    starts = np.append(0, sizes.cumsum()).astype(get_index_dtype(maxval=len(columns)))
+    graph = csr_array((distances, columns, starts), shape=(count, count))
     last_kept[surplus] = _COMPLETE  # their twins connect whatever they would
     if (last_kept == _COMPLETE).all():
         return graph
 
     parents, lengths = _span_dropped_pairs(rows, index, reach, last_kept)
-    children = np.flatnonzero(parents >= 0)
+    children = np.flatnonzero(parents >= 0).astype(np.int32)
     kept = graph.tocoo()  # adding the matrices would lose the stored zeros
     ends = np.append(kept.row, children), np.append(kept.col, parents[children])
     return coo_array((np.append(kept.data, lengths[children]), ends), shape=graph.shape).tocsr()
@@ -155,7 +156,7 @@ def _span_dropped_pairs(
     """Each row's parent (or -1) and its distance: Prim's algorithm, finding the pairs anew."""
     count = len(last_kept)
     sums, others, distances = _scratch(count)
-    parents, lengths = np.full(count, -1), np.full(count, np.inf, np.float32)
+    parents, lengths = np.full(count, -1, np.int32), np.full(count, np.inf, np.float32)
     done = last_kept == _COMPLETE
     frontier = np.empty(count, np.int64)
     for root in range(count):

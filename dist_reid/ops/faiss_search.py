@@ -28,9 +28,9 @@ except ImportError as error:
 
 _SPARE = 4  # entries beyond k, which show whether a tie runs past the shortlist's end
 _MAX_GPU_SHORTLIST = 2048  # faiss's limit
-_QUERY_BLOCK = 2**16
+_QUERY_BLOCK = 2**14
 _MIN_IVF_KEYS = 4096  # fewer are searched exactly
-_PROBES = 16
+_PROBES = 32
 _TRAINING_ROWS_PER_CELL = 40
 
 
@@ -45,7 +45,7 @@ def top_k(
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `cpu_search.top_k`. It runs on the GPU numbered `gpu` if faiss was built for GPUs."""
     faiss.omp_set_num_threads(torch.get_num_threads())
-    size = k + _SPARE
+    size = (2 * k if approximate else k) + _SPARE
     if faiss.get_num_gpus() == 0 or size > _MAX_GPU_SHORTLIST:
         gpu = None
     cosines = np.full((len(queries), size), -np.inf, np.float32)
@@ -101,8 +101,11 @@ def _build_index(keys: np.ndarray, approximate: bool, gpu: int | None) -> Any:
     width = keys.shape[1]
     index: Any = faiss.IndexFlatIP(width)
     if approximate and len(keys) >= _MIN_IVF_KEYS:
+        # On a CPU, whole rows in the cells would be slower than the exact search; 4-bit codes of
+        # pairs of dimensions scan over ten times as fast. faiss has no such index for GPUs.
+        codes = f"PQ{width // 2}x4fs" if gpu is None and width % 2 == 0 else "Flat"
         # Cells by distance, which orders unit rows as the cosine does and fills cells evenly.
-        index = faiss.index_factory(width, f"IVF{math.isqrt(len(keys))},Flat")
+        index = faiss.index_factory(width, f"IVF{math.isqrt(len(keys))},{codes}")
         index.nprobe = _PROBES
         index.cp.max_points_per_centroid = _TRAINING_ROWS_PER_CELL
     if gpu is not None:

@@ -27,6 +27,7 @@ from dist_reid.ops.sketches import (
 )
 from dist_reid.ops.threads import spans, thread_map
 
+_QUERY_BLOCK = 256  # small, so that a few thousand queries keep many threads busy
 _SORTED_AT_ONCE = 2**25  # scores
 
 
@@ -47,7 +48,8 @@ def places_by_cosine(
         for other in key_blocks:
             _tally_tile(multiply(other), block, other, starts[block.start :], marks, tallies)
 
-    thread_map(tally_block, sketch(left, left_center, right_center))
+    parts = spans(0, len(left), _QUERY_BLOCK)
+    thread_map(tally_block, sketch(left, left_center, right_center, parts))
     return _places(tallies, starts, order)
 
 

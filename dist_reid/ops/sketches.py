@@ -20,7 +20,7 @@ from numba.extending import intrinsic
 
 from dist_reid.ops.threads import spans, thread_map
 
-BLOCK = 384  # rows; a tile of products and its two blocks fit a core's cache
+BLOCK = 768  # rows; fewer are fetched from memory more often, and more overflow the cache
 WORD = 64  # flags that are read at a time; BLOCK is a multiple
 SCALE, OFFSET, ERROR, LENGTH = range(4)
 _ROUNDOFF = 2.0**-24
@@ -146,6 +146,7 @@ def exact_cosines(
 
     Every exact cosine comes from this loop, so a pair's value never depends on its tile or shard.
     """
+    _never_inline()  # type: ignore[call-arg]
     for pick in range(count):
         j = picks[pick]
         total = np.float32(0)
@@ -188,6 +189,17 @@ def flagged(flags: np.ndarray, picks: np.ndarray) -> int:
             count += 1
             bits &= bits - 1
     return count
+
+
+@intrinsic
+def _never_inline(typing_context: Any) -> Any:
+    """Keeps the calling function in one piece. Inlined copies could each sum in their own order."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.function.attributes.add("noinline")
+        return context.get_dummy_value()
+
+    return types.none(), generate
 
 
 @intrinsic

@@ -112,8 +112,9 @@ def test_many_threads_started_off_the_main_thread():
         assert_same_lists(*pool.map(search, [1, 5]))
 
 
-def test_the_inverted_file_finds_most_neighbours():
-    rows = torch.from_numpy(people(5000, per_identity=20)[0])
+@pytest.mark.parametrize("width", [32, 33])
+def test_the_inverted_file_finds_most_neighbours(width):
+    rows = torch.from_numpy(people(5000, width, per_identity=20, shift=2)[0])
     exact, found = top_k(rows, rows, 10)[1], top_k(rows, rows, 10, backend="faiss-ivf")[1]
     assert 0.95 < (exact[:, :, None] == found[:, None]).any(dim=2).float().mean() < 1
 
