@@ -6,6 +6,7 @@ from support import dense_algorithms as dense
 from dist_reid import UserError, rank_metrics
 from dist_reid.algorithms import ranking, reranking
 from dist_reid.algorithms.ranking import match_queries
+from dist_reid.ops.sketches import pair_cosines
 
 FIELDS = ["", "_identities", "_cameras"]
 
@@ -38,9 +39,13 @@ def test_the_definition_however_the_queries_are_split(per_identity, monkeypatch)
         labels = ids[a:b], ids[100:], cameras[a:b], cameras[100:]
         return match_queries(tensor[a:b], tensor[100:], *labels).numpy()
 
-    whole, scores = match(0, 100), dense.cosines(rows[:100], rows[100:])
+    # Near-ties fall by the fp32 cosine, so the reference ranks by that one.
+    every_pair = np.arange(101) * 900, np.tile(np.arange(900), 100)
+    scores = pair_cosines(rows[:100], rows[100:], *every_pair).reshape(100, 900)
+    np.testing.assert_allclose(scores, dense.cosines(rows[:100], rows[100:]), atol=1e-6)
+    whole = match(0, 100)
     expected = dense.matches(scores, ids[:100], ids[100:], cameras[:100], cameras[100:])
-    np.testing.assert_allclose(whole, expected, atol=1e-5)
+    np.testing.assert_allclose(whole, expected, rtol=1e-12)
     monkeypatch.setattr(ranking, "_PAIRS_AT_ONCE", 300)
     np.testing.assert_array_equal(np.vstack([match(0, 1), match(1, 1), match(1, 100)]), whole)
 

@@ -5,6 +5,8 @@ from support.dense_algorithms import cosines, people, unit
 from dist_reid.ops import sketches
 from dist_reid.ops.sketches import multiplier, rounding, sketch
 
+needs_int8 = pytest.mark.skipif(not sketches.has_fast_int8(), reason="needs AVX-512 VNNI")
+
 
 def errors_and_margins(left, right, left_center, right_center):
     (x,), (y,) = sketch(left, left_center, right_center), sketch(right, right_center, left_center)
@@ -15,7 +17,7 @@ def errors_and_margins(left, right, left_center, right_center):
     return abs(estimates - cosines(left, right)), margins
 
 
-@pytest.mark.parametrize("int8", [True, False])
+@pytest.mark.parametrize("int8", [pytest.param(True, marks=needs_int8), False])
 @pytest.mark.parametrize("width", [1, 3, 384, 2048])
 def test_estimates_lie_within_their_margins(width, int8, monkeypatch):
     monkeypatch.setattr(sketches, "has_fast_int8", lambda: int8)
@@ -24,16 +26,15 @@ def test_estimates_lie_within_their_margins(width, int8, monkeypatch):
     assert (errors <= margins).all()
 
 
-def test_the_margin_covers_roundings_that_all_fall_one_way(monkeypatch):
-    monkeypatch.setattr(sketches, "has_fast_int8", lambda: True)
+@needs_int8
+def test_the_margin_covers_roundings_that_all_fall_one_way():
     left, right = unit([[127] + [0.499] * 383]), unit([[0] + [1] * 383])
     origin = np.zeros(384, np.float32)
     errors, margins = errors_and_margins(left, right, origin, origin)
     assert 0.99 * margins < errors <= margins
 
 
-def test_a_shared_direction_narrows_the_margins_with_the_spread(monkeypatch):
-    monkeypatch.setattr(sketches, "has_fast_int8", lambda: True)
+def test_a_shared_direction_narrows_the_margins_with_the_spread():
     rows = people(200, 384, shift=10)[0]
     center = sketches.center_of(rows)
     assert errors_and_margins(rows, rows, center, center)[1].max() < cosines(rows, rows).std() / 2
