@@ -14,7 +14,15 @@ def _split(text: Any) -> Any:
 
 
 Count = Annotated[int, Field(ge=0)]
+Positive = Annotated[int, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Rate = Annotated[float, Field(gt=0)]
+Side = Annotated[int, Field(ge=8, le=2048)]
+Neighbors = Annotated[int, Field(ge=1, le=128)]
 Span = Annotated[tuple[Count, Count], BeforeValidator(_split)]
+Auto = Literal["auto"]
+Device = Literal["auto", "cpu", "cuda"]
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 
 class Section(BaseModel):
@@ -42,3 +50,149 @@ class DataConfig(Section):
     """Hold out these training identities, and evaluate on them in place of the test split."""
     cache_gb: float = Field(64, ge=0)
     """The most that a split's decoded images may take on disk. A larger split streams."""
+
+
+class ModelConfig(Section):
+    backbone: str = "vit_small_patch16_224.dino"
+    """A timm ViT or ResNet."""
+    options: dict[str, Positive] = Field(default_factory=dict)
+    """Arguments for timm, such as `depth`, `embed_dim`, `num_heads` and `patch_size`."""
+    weights: str | None = "pretrained"
+    """`pretrained` (timm's), `random`, or a run folder or file, which brings its own backbone."""
+    input_size: Annotated[tuple[Side, Side], BeforeValidator(_split)] = (256, 128)
+    """Height and width."""
+    mean: Annotated[tuple[Share, Share, Share], BeforeValidator(_split)] = (0.485, 0.456, 0.406)
+    """Of each colour. A weights file brings its own."""
+    std: Annotated[tuple[Rate, Rate, Rate], BeforeValidator(_split)] = (0.229, 0.224, 0.225)
+    """Of each colour. A weights file brings its own."""
+    stripes: int = Field(0, ge=0, le=16)
+    """Horizontal bands whose mean features join the embedding."""
+    drop_path: float = Field(0, ge=0, lt=1)
+    """Stochastic depth at a ViT's last block."""
+    norm_group: Positive | Auto = "auto"
+    """How many images of the global batch BatchNorm sees: all for a ViT, 64 for a ResNet."""
+
+
+class AugmentationConfig(Section):
+    flip: Share = 0.5
+    """The chance of a mirror image."""
+    pad: int = Field(10, ge=0, le=256)
+    """The largest shift, in pixels."""
+    erase: Share = 0.5
+    """The chance of erasing a rectangle."""
+    brightness: Share = 0
+    """The largest change of brightness, as a logarithm."""
+    tint: Share = 0
+    """The largest change of each colour's gain, as a logarithm."""
+    zoom: Share = 0
+    """The largest change of scale along each axis, as a logarithm."""
+
+
+class CalibrationConfig(Section):
+    layers: int = Field(0, ge=0, le=16)
+    """Rounds of top-k attention before clustering. 0 turns it off."""
+    k: Neighbors = 16
+    """Rows attended to, the row itself included."""
+    temperature: Rate = 1
+    """Of the attention's softmax."""
+    residual: float = Field(0, ge=0)
+    """The weight with which a row is added to its attention's result."""
+
+
+class ClusteringConfig(Section):
+    eps: Annotated[float, Field(gt=0, lt=1)] | Auto = 0.6
+    """DBSCAN's radius in Jaccard distance. `auto` chooses it each epoch, without labels."""
+    k1: Neighbors = 30
+    """Neighbours searched for mutual ones."""
+    k2: Neighbors = 6
+    """Neighbours whose encodings are averaged."""
+    min_samples: Neighbors = 4
+    """Images within eps that make a core point."""
+    standardize: bool = False
+    """Standardise the features within each camera."""
+    camera_aware: bool = False
+    """Keep separate neighbour lists for an image's own camera and for the others."""
+    use_tracks: bool = True
+    """Where the data has tracks, cluster their means."""
+    backend: Literal["auto", "faiss", "faiss-ivf"] = "auto"
+    """The search: our exact one, faiss's exact one, or faiss's approximate one."""
+
+
+class MemoryConfig(Section):
+    update: Literal["hard", "mean", "sequential"] = "mean"
+    """Which of a cluster's images in the batch move its row."""
+    momentum: Share = 0.2
+    """The share of a row that an update keeps."""
+    temperature: Rate = 0.05
+    """Of the cluster loss."""
+    proxy_weight: float = Field(0, ge=0)
+    """The weight of the loss against one row per cluster and camera. 0 turns it off."""
+    proxy_temperature: Rate = 0.07
+    """Of the proxy loss."""
+
+
+class TrainConfig(Section):
+    epochs: Count | Auto = "auto"
+    """Rounds of clustering and training. 0 saves and evaluates the starting model."""
+    steps_per_epoch: Positive | Auto = "auto"
+    """`auto` follows the number of images, as it does for `epochs` and `batch_size`."""
+    batch_size: Annotated[int, Field(ge=2, le=16384)] | Auto = "auto"
+    """Images in a step, over all ranks."""
+    images_per_cluster: Positive = 4
+    """In a batch."""
+    optimizer: Literal["sgd", "adamw"] = "adamw"
+    """SGD has momentum 0.9."""
+    learning_rate: Rate = 1e-4
+    """At its peak."""
+    weight_decay: float = Field(0.05, ge=0)
+    """Of every weight."""
+    schedule: Literal["constant", "step", "cosine"] = "constant"
+    """`step` divides the rate by 10 every `decay_epochs`."""
+    decay_epochs: Positive = 20
+    """For the `step` schedule."""
+    warmup: Share = 0
+    """The share of all steps over which the rate rises from zero."""
+    teacher_momentum: float = Field(0, ge=0, lt=1)
+    """Above 0, a moving average of the weights embeds, is evaluated and is saved."""
+    supervised: bool = False
+    """Train on the true identities: the upper bound."""
+    precision: Precision = "auto"
+    """`auto` is bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU."""
+    zero_stage: int = Field(0, ge=0, le=2)
+    """DeepSpeed's ZeRO stage. 1 and 2 resume only on the same number of ranks."""
+    compile: bool | Auto = "auto"
+    """Compile a ViT's blocks. `auto` does so on a GPU, for a run long enough to gain."""
+    activation_checkpointing: bool = False
+    """Recompute activations in the backward pass: the same result in less memory."""
+    checkpoint_epochs: Positive = 1
+    """Epochs between checkpoints. The last epoch always has one."""
+    checkpoint_minutes: float = Field(10, ge=0)
+    """The longest stretch of training steps without a checkpoint."""
+    checkpoints_kept: Positive = 2
+    """Older ones are deleted."""
+
+
+class EvaluationConfig(Section):
+    every: Count = 10
+    """Epochs between evaluations. The last epoch is always evaluated; 0 is that one alone."""
+    at_start: bool = False
+    """Print the starting model's scores too."""
+    batch_size: Positive | Auto = "auto"
+    """Images embedded at once on each rank. It changes the speed alone."""
+
+
+class Config(Section):
+    name: str = "run"
+    """The recipe's name, which names the default run folder."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Of random weights, batches, augmentation and stochastic depth."""
+    device: Device = "auto"
+    """`auto` takes a GPU where there is one."""
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
+    augmentation: AugmentationConfig = AugmentationConfig()
+    calibration: CalibrationConfig = CalibrationConfig()
+    clustering: ClusteringConfig = ClusteringConfig()
+    memory: MemoryConfig = MemoryConfig()
+    train: TrainConfig = TrainConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()

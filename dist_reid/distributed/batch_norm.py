@@ -1,0 +1,55 @@
+"""BatchNorm over fixed groups of the global batch, so that the rank count cannot change it."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dist_reid.distributed.world import World
+
+
+def group_batch_norms(model: nn.Module, world: World, group_size: int) -> None:
+    """Replace the model's BatchNorms in place. Its state dict keeps its keys."""
+    for name, child in model.named_children():
+        if isinstance(child, nn.BatchNorm1d | nn.BatchNorm2d):
+            setattr(model, name, GroupedBatchNorm(child, world, group_size))
+        else:
+            group_batch_norms(child, world, group_size)
+
+
+class GroupedBatchNorm(nn.Module):
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, norm: nn.BatchNorm1d | nn.BatchNorm2d, world: World, group_size: int):
+        super().__init__()
+        self.weight, self.bias = norm.weight, norm.bias
+        self.eps, self.momentum = norm.eps, norm.momentum or 0.1
+        self.world, self.group_size = world, group_size
+        for name, buffer in norm.named_buffers():
+            self.register_buffer(name, buffer)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not self.training:
+            statistics = self.running_mean, self.running_var
+            return F.batch_norm(inputs, *statistics, self.weight, self.bias, eps=self.eps)
+        count, channels = inputs.shape[:2]
+        values = inputs.float().reshape(count, channels, -1)
+        per_image = torch.stack(torch.var_mean(values, dim=2, correction=0), dim=1)
+        grouped = self.world.gather_batch(per_image).view(-1, self.group_size, 2, channels)
+        within, means = grouped.unbind(dim=2)  # [groups, group_size, channels]
+        between, mean = torch.var_mean(means, dim=1, correction=0)
+        variance = within.mean(dim=1) + between
+        self._track(mean, variance, self.group_size * values.shape[2])
+
+        scale = self.weight * (variance + self.eps).rsqrt()
+        affine = torch.stack([scale, self.bias - mean * scale], dim=1)  # [groups, 2, channels]
+        every_image = affine[:, None].expand(-1, self.group_size, -1, -1).flatten(0, 1)
+        scale, shift = every_image.chunk(self.world.size)[self.world.rank].unsqueeze(3).unbind(1)
+        return torch.addcmul(shift, values, scale).view(inputs.shape).to(inputs.dtype)
+
+    @torch.no_grad()
+    def _track(self, mean: Tensor, variance: Tensor, samples: int) -> None:
+        # The autograd engine runs a forward pass only to recompute checkpointed activations.
+        if torch._C._current_graph_task_id() == -1:
+            self.running_mean.lerp_(mean.mean(dim=0), self.momentum)
+            self.running_var.lerp_(variance.mean(dim=0) * samples / (samples - 1), self.momentum)
