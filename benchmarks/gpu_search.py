@@ -28,7 +28,7 @@ def cases() -> list[Case]:
         ("clustered", 1_000_000, 768, "large"),
         ("clustered", 1_000_000, 2048, "large"),
     ]
-    peers = {
+    peers: dict[str, Callable[[], Attention]] = {
         "blocked torch.topk, fp32": partial(_blocked_torch, torch.float32),
         "blocked torch.topk, fp16 (inexact)": partial(_blocked_torch, torch.float16),
         "faiss-gpu": _faiss,

@@ -37,5 +37,6 @@ extern "C" __global__ void attend(const float4* queries, const float4* keys, int
     out[quad] = sum;
   }
   const float scale = 1 / fmaxf(sqrtf(warp_sum(squared_length)), 1e-12f);
-  for (int quad = lane_index(); quad < quads; quad += WARP) out[quad] = add_scaled({}, scale, out[quad]);
+  for (int quad = lane_index(); quad < quads; quad += WARP)
+    out[quad] = add_scaled({}, scale, out[quad]);
 }

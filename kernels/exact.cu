@@ -74,7 +74,8 @@ extern "C" __global__ void scan_exact(Candidate* candidates, int* counts, const 
     const int index = order[min(place, end - 1)];
     const float4* batch[K];
 #pragma unroll
-    for (int k = 0; k < K; ++k) batch[k] = keys + (long long)__shfl_sync(ALL_LANES, index, k) * quads;
+    for (int k = 0; k < K; ++k)
+      batch[k] = keys + (long long)__shfl_sync(ALL_LANES, index, k) * quads;
     const Candidate candidate = {exact_cosines(own, batch, quads), index};
 
     if (place >= end || merit_of(candidate) < floor) continue;

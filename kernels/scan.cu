@@ -17,7 +17,8 @@ struct Copier {
 
   // Starts one panel's share of the current slice: a query panel's, or last the keys'.
   __device__ void start(int part) {
-    const uint4* source = part < QUERY_PANELS ? queries + (part * slices + slice) * SLICE_SIZE : keys;
+    const uint4* source =
+        part < QUERY_PANELS ? queries + (part * slices + slice) * SLICE_SIZE : keys;
     uint4* target = shared_memory() + stage * STAGE_SIZE + part * SLICE_SIZE;
     if (remaining > 0) {
 #pragma unroll
@@ -91,7 +92,8 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS)
     }
     const int first_key = panel * PANEL + across * WARP_TILE;
     if (first_key + WARP_TILE > end) scores.mask_padding(first_key, end);
-    if (query_groups) scores.mask_groups(query_groups + first_row, key_groups + first_key, same_group);
+    if (query_groups)
+      scores.mask_groups(query_groups + first_row, key_groups + first_key, same_group);
     scores.offer(own_floors, first_key, candidates + (long long)first_row * CAPACITY,
                  counts + first_row);
   }

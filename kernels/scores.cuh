@@ -54,7 +54,8 @@ struct Scores {
     for (int c = 0; c < COLUMNS; ++c) {
 #pragma unroll
       for (int r = 0; r < ROWS; ++r)
-        if (!allowed(query_groups[row(r)], key_groups[column(c)], same_group)) at(r, c) = -infinity();
+        if (!allowed(query_groups[row(r)], key_groups[column(c)], same_group))
+          at(r, c) = -infinity();
     }
   }
 

@@ -23,7 +23,7 @@ __device__ inline Candidate candidate_of(Merit merit) {
   return {__uint_as_float(ordered >> 31 ? ordered & 0x7fffffff : ~ordered), (int)~merit};
 }
 
-// Which keys a query may have. Without groups, both pointers are null.
+// Whether the groups let a query have a key.
 __device__ inline bool allowed(long long query_group, long long key_group, int same_group) {
   return (query_group == key_group) == (same_group != 0);
 }

@@ -32,21 +32,24 @@ __device__ inline T warp_min(T value) {
 // Sums each of N values over the warp, and returns the sum of value `lane / (WARP / N)`.
 // Lanes swap halves of their values, so 32 sums cost 31 shuffles. Every sum adds the lanes in the
 // same order, whatever N is.
-template <int N>
-__device__ inline float warp_sums(float (&values)[N]) {
+template <int N, int BIT = WARP / 2>
+__device__ inline float warp_sums(const float (&values)[N]) {
+  if constexpr (N == 1) {
+    float sum = values[0];
 #pragma unroll
-  for (int level = 1; level <= 5; ++level) {
-    const int bit = WARP >> level, half = N >> level;
-    const bool upper = lane_index() & bit;
-    if (half == 0) values[0] += __shfl_xor_sync(ALL_LANES, values[0], bit);
+    for (int bit = BIT; bit > 0; bit /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, bit);
+    return sum;
+  } else {
+    const bool upper = lane_index() & BIT;
+    float halved[N / 2];
 #pragma unroll
-    for (int i = 0; i < half; ++i) {
-      const float kept = upper ? values[half + i] : values[i];
-      const float sent = upper ? values[i] : values[half + i];
-      values[i] = kept + __shfl_xor_sync(ALL_LANES, sent, bit);
+    for (int i = 0; i < N / 2; ++i) {
+      const float first = values[i], second = values[N / 2 + i];
+      const float kept = upper ? second : first, sent = upper ? first : second;
+      halved[i] = kept + __shfl_xor_sync(ALL_LANES, sent, BIT);
     }
+    return warp_sums<N / 2, BIT / 2>(halved);
   }
-  return values[0];
 }
 
 __device__ inline float add_dot(float sum, float4 a, float4 b) {

@@ -76,7 +76,8 @@ __attribute__((noinline)) static void resume(unsigned thread) {
 
 // Releases `count` fibers if all of them wait at `barrier`.
 static bool release(Fiber* first, int count, State barrier) {
-  if (!std::all_of(first, first + count, [&](Fiber& f) { return f.state == barrier; })) return false;
+  if (!std::all_of(first, first + count, [&](Fiber& f) { return f.state == barrier; }))
+    return false;
   std::for_each(first, first + count, [](Fiber& f) { f.state = RUNNABLE; });
   return true;
 }
