@@ -39,6 +39,12 @@ def recipe_names() -> list[str]:
     return sorted(path.stem for path in bundled("configs").glob("*.yaml"))
 
 
+def describe_recipes() -> str:
+    """Each bundled recipe's name, and the comment on its first line."""
+    texts = {name: _find(name, Path()).read_text() for name in recipe_names()}
+    return "".join(f"{name:18}{text.splitlines()[0][1:]}\n" for name, text in texts.items())
+
+
 def _find(recipe: str, beside: Path) -> Path:
     if recipe in recipe_names():
         return bundled("configs") / f"{recipe}.yaml"

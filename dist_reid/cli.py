@@ -1,0 +1,193 @@
+"""The command line. Each command imports its job when it runs, so that `--help` is instant."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from dist_reid.console import console, say
+from dist_reid.errors import Interrupted, UserError
+
+if TYPE_CHECKING:
+    from dist_reid.config import DataConfig
+
+EXIT_RESUMABLE = 75  # EX_TEMPFAIL: the Slurm scripts requeue on it
+
+app = typer.Typer(
+    help="Train re-identification models from unlabelled crops, and use them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder, model file or checkpoint.")]
+Images = Annotated[Path, Argument(metavar="IMAGES", help="A folder of images, or a manifest.")]
+Data = Annotated[str, Option(metavar="PATH", help="A data set, labelled folder or manifest.")]
+Out = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
+Ranks = Annotated[int | None, Option(min=1, metavar="N", help="Default: one per GPU, or one.")]
+Settings = Annotated[
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="See `dist-reid config`.")
+]
+
+
+@app.command()
+def train(
+    settings: Settings = None,
+    recipe: Annotated[
+        str | None, Option("--config", "-c", metavar="RECIPE", help="A bundled name or a file.")
+    ] = None,
+    data: Annotated[str | None, Option(metavar="PATH", help="Images or a manifest.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The same one resumes.")] = None,
+    ranks: Ranks = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
+    local_rank: Annotated[int, Option("--local_rank", hidden=True)] = 0,  # from `deepspeed`
+) -> None:
+    """Train a model. With neither a recipe nor data, train the demo."""
+    from dist_reid.recipes import load_config
+
+    overrides = [*([] if data is None else [f"data.path={data}"]), *(settings or [])]
+    has_data = any(setting.startswith("data.path=") for setting in overrides)
+    config = load_config(recipe or ("default" if has_data else "demo"), overrides)
+
+    from dist_reid.launch.start import fit
+
+    fit(config, out, ranks=ranks, ray=ray)
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Data,
+    settings: Settings = None,
+    rerank: Annotated[bool, Option("--rerank", help="Use k-reciprocal re-ranking.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Score a model on labelled data: mAP and CMC."""
+    from dist_reid.jobs.evaluate import run_evaluate
+
+    run_evaluate(model, data, settings or [], rerank=rerank, as_json=as_json)
+
+
+@app.command()
+def inspect(
+    path: Annotated[str, Argument(metavar="PATH")], settings: Settings = None, as_json: Json = False
+) -> None:
+    """Show how a folder or manifest is understood, and what is skipped."""
+    from dist_reid.jobs.inspect import inspect_data
+
+    inspect_data(_data_settings(path, settings), as_json=as_json)
+
+
+@app.command()
+def embed(model: Model, images: Images, out: Out, settings: Settings = None) -> None:
+    """Write the embeddings of images to an .npz file."""
+    from dist_reid.jobs.embed import ranks_for, run_embed
+    from dist_reid.launch.local import run_locally
+    from dist_reid.recipes import load_config
+
+    settings = settings or []
+    device = load_config("default", settings).device
+    run_locally(run_embed, (model, images, out, settings), ranks_for(images, settings), device)
+
+
+@app.command()
+def search(
+    model: Model,
+    gallery: Annotated[Path, Option(metavar="PATH", help="Images, or an .npz from `embed`.")],
+    query: Annotated[Path, Option(metavar="PATH", help="One image, or a folder of them.")],
+    settings: Settings = None,
+    top: Annotated[int, Option(min=1, metavar="K", help="Matches for each query.")] = 10,
+    as_json: Json = False,
+    html: Annotated[Path | None, Option(metavar="FILE", help="A page of the matches.")] = None,
+) -> None:
+    """Find each query's nearest images in a gallery."""
+    from dist_reid.jobs.search import run_search
+
+    run_search(model, gallery, query, settings or [], top=top, as_json=as_json, html=html)
+
+
+@app.command()
+def cluster(model: Model, images: Images, out: Out, settings: Settings = None) -> None:
+    """Group images by identity, as training does, into a CSV file."""
+    from dist_reid.jobs.cluster import run_cluster
+
+    run_cluster(model, images, out, settings or [])
+
+
+@app.command()
+def export(model: Model, out: Out, settings: Settings = None) -> None:
+    """Write a model as ONNX, with its normalisation inside."""
+    from dist_reid.jobs.export import run_export
+
+    run_export(model, out, settings or [])
+
+
+@app.command()
+def report(run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")]) -> None:
+    """Write a run's report.html."""
+    from dist_reid.jobs.report import write_report
+
+    say(f"Report: {write_report(run)}")
+
+
+@app.command()
+def xqda(
+    data: Data,
+    settings: Settings = None,
+    method: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="xqda, reference-set, reference-set-shared, reference-norm, csls, sinkhorn or "
+            "euclidean. Repeat it to compare.",
+        ),
+    ] = None,
+    model: Annotated[Path | None, Option(help="Use its embeddings in place of LOMO.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="For scores and curves.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Learn and score an XQDA metric, on one machine with no GPU."""
+    from dist_reid.jobs.xqda import run_xqda
+
+    for_model = [setting for setting in settings or [] if not setting.startswith("data.")]
+    chosen = _data_settings(data, settings)
+    run_xqda(chosen, method or [], model=model, settings=for_model, out=out, as_json=as_json)
+
+
+@app.command()
+def config(
+    recipe: Annotated[str | None, Argument(metavar="[RECIPE]")] = None, settings: Settings = None
+) -> None:
+    """Print a recipe with every setting, or list the recipes."""
+    from dist_reid.recipes import describe_recipes, load_config, to_yaml
+
+    print(to_yaml(load_config(recipe, settings or [])) if recipe else describe_recipes(), end="")
+
+
+@app.command()
+def doctor(ranks: Ranks = None) -> None:
+    """Check this machine: versions, devices, kernels, collectives and disk space."""
+    from dist_reid.launch.start import run_doctor
+
+    run_doctor(ranks)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="dist-reid")
+    except (UserError, Interrupted) as error:
+        stopped = isinstance(error, Interrupted)
+        if str(error):  # it is empty on the ranks that leave the telling to another
+            console.quiet = False
+            say(str(error) if stopped else f"error: {error}", "yellow" if stopped else "red")
+        sys.exit(EXIT_RESUMABLE if stopped else 1)
+
+
+def _data_settings(path: str, settings: list[str] | None) -> "DataConfig":
+    from dist_reid.recipes import load_config
+
+    return load_config("default", [f"data.path={path}", *(settings or [])]).data

@@ -1,0 +1,89 @@
+"""Checkpoints: one safetensors file each, so complete or invisible, and never a pickle."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from dist_reid.console import say
+from dist_reid.errors import UserError
+from dist_reid.files import atomic_write
+
+FORMAT = 1
+_NAMES = "step-*.safetensors"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    tensors: dict[str, Tensor]
+    facts: dict[str, Any]
+
+    def part(self, prefix: str) -> dict[str, Tensor]:
+        return {
+            name.removeprefix(f"{prefix}."): tensor
+            for name, tensor in self.tensors.items()
+            if name.startswith(f"{prefix}.")
+        }
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint, kept: int) -> None:
+    # Copied, since under ZeRO they are views of one buffer, which safetensors refuses.
+    tensors = {name: t.to("cpu", copy=True).contiguous() for name, t in checkpoint.tensors.items()}
+    facts = json.dumps(checkpoint.facts)
+    metadata = {"format": str(FORMAT), "facts": facts, "checksum": _checksum(tensors, facts)}
+    with atomic_write(folder / _NAMES.replace("*", f"{step:09}")) as partial:
+        try:
+            save_file(tensors, partial, metadata)
+        except SafetensorError as error:  # such as a full disk
+            raise OSError(str(error)) from error
+    for old in sorted(folder.glob(_NAMES))[:-kept]:
+        old.unlink()
+
+
+def newest_sound(folder: Path) -> Path | None:
+    """The newest undamaged checkpoint. Damaged ones after it are renamed, to make way."""
+    damaged: list[Path] = []
+    for path in sorted(folder.glob(_NAMES), reverse=True):
+        try:
+            load_checkpoint(path)
+        except (SafetensorError, KeyError):
+            damaged.append(path)
+            continue
+        for other in damaged:
+            say(f"The checkpoint {other} is damaged. Falling back to {path.name}.", "yellow")
+            other.rename(other.with_suffix(".damaged"))
+        return path
+    if damaged:
+        raise UserError(f"Every checkpoint in {folder} is damaged. Start again with another --out.")
+    return None
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    with safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+        if metadata["format"] != str(FORMAT):
+            raise UserError(
+                f"{path} has format {metadata['format']}, and this release reads format {FORMAT}. "
+                "Upgrade dist-reid."
+            )
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    if metadata["checksum"] != _checksum(tensors, metadata["facts"]):
+        raise SafetensorError("The checksum does not match.")
+    return Checkpoint(tensors, json.loads(metadata["facts"]))
+
+
+def _checksum(tensors: dict[str, Tensor], facts: str) -> str:
+    checksum = zlib.crc32(facts.encode())
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].numpy().data, zlib.crc32(name.encode(), checksum))
+    return f"{checksum:08x}"

@@ -1,0 +1,155 @@
+"""The epochs of a run: embed, label, train, evaluate, save."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from dist_reid.config import Config
+from dist_reid.console import progress
+from dist_reid.distributed.world import World
+from dist_reid.errors import Interrupted, UserError
+from dist_reid.jobs.embedding import embed_store
+from dist_reid.jobs.pseudo_labels import PseudoLabels, assign_labels
+from dist_reid.training.batches import epoch_batches
+from dist_reid.training.curves import write_curves
+from dist_reid.training.inputs import TrainingImages
+from dist_reid.training.learner import Learner
+from dist_reid.training.monitor import Monitor, Record, timed
+from dist_reid.training.plan import Plan, learning_rate
+from dist_reid.training.run_folder import write_metrics
+from dist_reid.training.state import State, diverged
+from dist_reid.training.targets import Targets, start_targets
+
+_STEPS_BETWEEN_LOOKS = 100  # at the loss: each look waits for the GPU
+_STEPS_TIMED = range(3, 8)  # for the estimate; the first ones warm up
+
+
+@dataclass
+class Epochs:
+    config: Config
+    plan: Plan
+    folder: Path
+    world: World
+    images: TrainingImages
+    learner: Learner
+    monitor: Monitor
+    state: State
+    stop_requested: Callable[[], bool]
+    _estimated: bool = False
+
+    def run(self) -> None:
+        state = self.state
+        finished = state.records[-1]["epoch"] if state.records else 0
+        for epoch in range(finished + 1, self.plan.epochs + 1):
+            if state.unfinished is None or state.targets is None:
+                state.unfinished, state.targets = self._label(epoch)
+            record = state.unfinished
+            self._train(record, state.targets)
+            self.monitor.evaluate(self.learner, record)
+            self.finish(record)
+
+    def finish(self, record: Record) -> None:
+        state, epoch = self.state, record["epoch"]
+        state.records.append(record)
+        state.unfinished, state.loss_sum = None, 0
+        if epoch == self.plan.epochs or epoch % self.config.train.checkpoint_epochs == 0:
+            self.save()
+        self.world.on_first(lambda: write_metrics(self.folder, state.records))
+        self.world.on_first(lambda: write_curves(self.folder, record))
+        self.monitor.show(record)
+
+    def save(self) -> None:
+        self.state.save(self.folder, self.learner, self.config, self.world)
+
+    def _label(self, epoch: int) -> tuple[Record, Targets]:
+        config, images, learner, world = self.config, self.images, self.learner, self.world
+        seconds: dict[str, float] = {}
+        with timed(seconds, "embed"):
+            features = embed_store(
+                learner.teacher,
+                images.store,
+                world,
+                learner.dtype,
+                config.evaluation.batch_size,
+                self.stop_requested,
+            )
+        with timed(seconds, "cluster"):
+            if images.given_labels is None:
+                found = assign_labels(features, images.cameras, images.tracks, config, world)
+            else:
+                found = PseudoLabels(images.given_labels, None, features)
+            _check_clusters(found, epoch)
+            labels = found.labels
+            targets = start_targets(
+                labels, found.centres_from, images.cameras, config.memory, world
+            )
+        seconds["calibrate"] = found.calibration_seconds
+        seconds["cluster"] -= found.calibration_seconds
+        previous = self.state.targets.labels if self.state.targets else None
+        record = self.monitor.describe(found, features, previous, epoch)
+        return record | {"seconds": seconds}, targets
+
+    def _train(self, record: Record, targets: Targets) -> None:
+        config, plan, state, world = self.config, self.plan, self.state, self.world
+        epoch = record["epoch"]
+        last_step = epoch * plan.steps_per_epoch
+        steps_left = last_step - state.step
+        batches = epoch_batches(
+            self.images,
+            targets.labels,
+            self.learner.network,
+            config,
+            plan,
+            world,
+            epoch=epoch,
+            first_step=plan.steps_per_epoch - steps_left,
+        )
+        losses: list[Tensor] = []
+        with timed(record["seconds"], "train"), progress(f"Epoch {epoch}", steps_left) as advance:
+            for done, batch in enumerate(batches, 1):
+                losses.append(self.learner.step(batch, targets, state.step))
+                state.step += 1
+                advance(1)
+                overdue = time.monotonic() - state.saved_at > 60 * config.train.checkpoint_minutes
+                stopping, saving = world.any(self.stop_requested(), overdue)
+                timing = not self._estimated and done in (_STEPS_TIMED.start, _STEPS_TIMED.stop)
+                looking = done % _STEPS_BETWEEN_LOOKS == 0 or done == steps_left
+                if stopping or saving or timing or looking:
+                    self._count(losses)
+                if stopping:
+                    raise Interrupted
+                if saving:
+                    self.save()
+                if timing and done == _STEPS_TIMED.start:
+                    started = time.perf_counter()
+                elif timing:
+                    step_seconds = (time.perf_counter() - started) / len(_STEPS_TIMED)
+                    self.monitor.estimate(record, epoch, step_seconds)
+                    self._estimated = True
+        record["loss"] = state.loss_sum / plan.steps_per_epoch
+        record["learning_rate"] = learning_rate(config.train, plan, last_step - 1)
+
+    def _count(self, losses: list[Tensor]) -> None:
+        """Move the latest steps' losses, averaged over the ranks, into the state."""
+        total = self.world.gather_batch(torch.stack(losses)).double().sum() / self.world.size
+        losses.clear()
+        if not total.isfinite():
+            raise diverged(self.state.step)
+        self.state.loss_sum += total.item()
+
+
+def _check_clusters(found: PseudoLabels, epoch: int) -> None:
+    clusters, outliers = found.labels.max() + 1, (found.labels < 0).sum()
+    if clusters < 2:
+        remedy = "Lower clustering.eps or clustering.k1"
+        if 2 * outliers > len(found.labels):
+            remedy = "Raise clustering.eps or lower clustering.min_samples"
+        raise UserError(
+            f"Training needs two clusters, and epoch {epoch} found {clusters} among "
+            f"{len(found.labels):,} images ({outliers:,} outliers) at eps {found.eps}.\n"
+            f"{remedy}, or add images."
+        )

@@ -1,0 +1,75 @@
+"""Opening a run's data, and parting what training may see from what only scoring may."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dist_reid.config import DEMO_DATA, Config
+from dist_reid.console import say
+from dist_reid.data.sets import Dataset, ImageSet
+from dist_reid.data.store import ImageStore, open_store
+from dist_reid.errors import UserError
+from dist_reid.jobs.scoring import TestSet, why_unscorable
+
+
+@dataclass(frozen=True)
+class TrainingImages:
+    """All that training is given."""
+
+    store: ImageStore
+    cameras: np.ndarray | None
+    tracks: np.ndarray | None
+    given_labels: np.ndarray | None
+    """The true identities, in the supervised mode alone."""
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(self.store.fingerprint.encode())
+        for labels in self.cameras, self.tracks, self.given_labels:
+            digest.update(b"none" if labels is None else labels.astype("<i8").tobytes())
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What evaluation and diagnostics are given."""
+
+    labelled_store: ImageStore
+    test_set: TestSet | None
+
+
+def open_inputs(
+    dataset: Dataset, config: Config, size: tuple[int, int]
+) -> tuple[TrainingImages, Truth]:
+    if not len(dataset.train):
+        raise UserError(f"{config.data.path} has no training images. `dist-reid inspect` says why.")
+    if config.data.path == DEMO_DATA:
+        say(
+            "DEMO: these are generated figures. To train on your own images, add --data PATH.",
+            "bold",
+        )
+    test_set = None
+    if not (reason := why_unscorable(dataset.query, dataset.gallery)):
+        test_set = TestSet.open(dataset.query, dataset.gallery, size, config.data.cache_gb)
+    elif len(dataset.query):
+        say(f"{reason} This run will not be evaluated.", "yellow")
+
+    store = open_store(dataset.train, size, cache_gb=config.data.cache_gb, skip_unreadable=True)
+    images = store.images
+    cameras = images.cameras if config.data.use_cameras else None
+    training = TrainingImages(
+        replace(store, images=ImageSet(images.root, images.paths)),
+        cameras if cameras is not None and cameras.min() != cameras.max() else None,
+        images.tracks,
+        _true_labels(images) if config.train.supervised else None,
+    )
+    return training, Truth(store, test_set)
+
+
+def _true_labels(images: ImageSet) -> np.ndarray:
+    if images.identities is None or len(np.unique(images.identities[images.identities >= 0])) < 2:
+        raise UserError(
+            "train.supervised needs at least two identities in the training data. If its folders "
+            "are identities, set data.folders=identity."
+        )
+    return np.unique(images.identities, return_inverse=True)[1] - (images.identities < 0).any()

@@ -1,0 +1,112 @@
+"""The program that every rank runs, whichever launcher started it."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from dist_reid.config import Config
+from dist_reid.console import say
+from dist_reid.data.layouts import load_dataset
+from dist_reid.distributed.world import World
+from dist_reid.errors import Interrupted, UserError
+from dist_reid.jobs.report import write_report
+from dist_reid.models.network import Network
+from dist_reid.models.spec import ModelSpec
+from dist_reid.models.storage import save_model
+from dist_reid.recipes import override
+from dist_reid.training import run_folder
+from dist_reid.training.checkpoints import Checkpoint, load_checkpoint, newest_sound
+from dist_reid.training.epochs import Epochs
+from dist_reid.training.inputs import open_inputs
+from dist_reid.training.learner import Learner, starting_network
+from dist_reid.training.monitor import Monitor, Record
+from dist_reid.training.plan import make_plan
+from dist_reid.training.state import State
+
+
+def train(
+    config: Config, out: Path, world: World, stop_requested: Callable[[], bool]
+) -> list[Record]:
+    """Start or resume the run in `out`, and return its records."""
+    dataset = world.on_each(lambda: load_dataset(config.data))
+    with run_folder.claimed(out, world):
+        saved = _newest_checkpoint(out, world)
+        network = world.on_each(
+            lambda: Network(ModelSpec(**saved.facts["spec"])) if saved else starting_network(config)
+        )
+        images, truth = world.on_each(lambda: open_inputs(dataset, config, network.spec.input_size))
+        plan = make_plan(config.train, len(images.store), world.size)
+        config = override(config, {"train": asdict(plan)})
+        state = _starting_state(saved, images.fingerprint(), config, out, world)
+        if state.step > plan.steps:
+            raise UserError(
+                f"The run in {out} is past epoch {plan.epochs} already. Raise train.epochs to "
+                "extend it, or choose another --out."
+            )
+        world.on_first(lambda: run_folder.write_config(out, config))
+        learner = Learner(network, config, plan, world, saved)
+        del saved
+        monitor = Monitor(truth, config, plan, out, world)
+        monitor.announce(learner)
+        _run(Epochs(config, plan, out, world, images, learner, monitor, state, stop_requested))
+        world.on_first(lambda: _write_results(out, learner.teacher, state.records))
+    return state.records
+
+
+def _newest_checkpoint(out: Path, world: World) -> Checkpoint | None:
+    path = world.on_first(lambda: newest_sound(out / "checkpoints"))
+    if path is None:
+        world.on_first(lambda: run_folder.check_unused(out))
+        return None
+    return world.on_each(lambda: load_checkpoint(path))
+
+
+def _starting_state(
+    saved: Checkpoint | None, images: str, config: Config, out: Path, world: World
+) -> State:
+    if len(set(world.gather_objects(images))) > 1:
+        raise UserError(
+            f"The ranks see different images in {config.data.path}. Give every node the same data."
+        )
+    if saved is None:
+        weights = world.on_first(lambda: run_folder.weights_fingerprint(config.model.weights))
+        return State({"images": images, "weights": weights})
+    world.on_first(lambda: run_folder.check_same_method(out, saved.facts, config))
+    if saved.facts["images"] != images:
+        raise run_folder.different_run(out, "its training images or their labels were others")
+    state = State.restore(saved, config, world)
+    say(f"Resuming {out} after step {state.step:,}.")
+    return state
+
+
+def _run(epochs: Epochs) -> None:
+    state, monitor = epochs.state, epochs.monitor
+    try:
+        if not (state.step or state.records) and (
+            epochs.config.evaluation.at_start or not epochs.plan.epochs
+        ):
+            start: Record = {"epoch": 0, "clusters": 0, "outliers": 0, "loss": None, "seconds": {}}
+            monitor.evaluate(epochs.learner, start)
+            if epochs.plan.epochs:
+                monitor.show(start)
+            else:
+                epochs.finish(start)
+        epochs.run()
+    except Interrupted:
+        epochs.save()
+        raise Interrupted(
+            f"Stopped and saved after step {state.step:,}. The same command resumes."
+        ) from None
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            "The GPU ran out of memory. Set train.activation_checkpointing=true, which gives the "
+            "same result in less; or add ranks, or lower evaluation.batch_size."
+        ) from error
+
+
+def _write_results(out: Path, network: Network, records: list[Record]) -> None:
+    save_model(network, out / "model.safetensors")
+    run_folder.write_metrics(out, records)
+    say(f"Model: {out / 'model.safetensors'}\nReport: {write_report(out)}")
