@@ -1,0 +1,121 @@
+"""How ranks find each other: the launcher's environment, a store, and the process group."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from dist_reid.distributed.world import World
+from dist_reid.errors import UserError
+
+Store = dist.Store
+
+_PATIENCE = timedelta(minutes=10)  # Nodes that import torch from a shared disk start far apart.
+_meetings = count()
+
+
+@dataclass(frozen=True)
+class Place:
+    """A process among all the ranks, and among those of its machine."""
+
+    rank: int
+    size: int
+    local_rank: int
+    local_size: int
+
+
+def launcher_place() -> Place | None:
+    """The place that deepspeed, torchrun or srun gave this process, if one of them started it."""
+    env = os.environ
+    if "RANK" in env and "WORLD_SIZE" in env:
+        return Place(
+            int(env["RANK"]),
+            int(env["WORLD_SIZE"]),
+            int(env.get("LOCAL_RANK", 0)),
+            int(env.get("LOCAL_WORLD_SIZE") or env.get("LOCAL_SIZE") or 1),
+        )
+    # A batch script has SLURM_NTASKS too, but only a step has this. Neither a step's terminal
+    # (srun --pty) nor a job on a Ray cluster that srun started is one of its ranks.
+    tasks = int(env.get("SLURM_STEP_NUM_TASKS", 1))
+    if tasks == 1 or "SLURM_PTY_PORT" in env or in_ray_job():
+        return None
+    # Slurm may show each task its own GPU alone, and has already divided the cores.
+    local_rank = 0 if torch.cuda.device_count() == 1 else int(env["SLURM_LOCALID"])
+    return Place(int(env["SLURM_PROCID"]), tasks, local_rank, 1)
+
+
+def in_ray_job() -> bool:
+    # RAY_ADDRESS alone proves nothing: people export it in the shell that they submit from.
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def file_store(folder: Path, size: int) -> Store:
+    """A meeting point for the ranks of one machine. It opens no port."""
+    return dist.FileStore(str(folder / "store"), size)
+
+
+def launcher_store(place: Place) -> Store:
+    """A fresh meeting point at MASTER_ADDR:MASTER_PORT."""
+    # torchrun's store outlives a restart of its ranks, and ours outlives a run.
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)
+    return dist.PrefixStore(f"dist_reid/{attempt}/{next(_meetings)}", _connect(place))
+
+
+@cache
+def _connect(place: Place) -> Store:
+    host, port = os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT")
+    if not host or not port:
+        raise UserError(
+            f"This is one of {place.size} ranks, but they have nowhere to meet. Export MASTER_ADDR"
+            " (the first node's name) and MASTER_PORT (a free port on it) before starting them."
+        )
+    try:
+        return next(dist.rendezvous("env://", place.rank, place.size, timeout=_PATIENCE))[0]
+    except dist.DistError as error:
+        raise UserError(
+            f"The ranks could not meet at {host}:{port}: {str(error).splitlines()[0]}\n"
+            "Check MASTER_ADDR, and that no other job uses MASTER_PORT."
+        ) from error
+
+
+@contextmanager
+def process_group(store: Store, place: Place, device: torch.device) -> Iterator[World]:
+    """Make the default process group, and remove it afterwards."""
+    if dist.is_initialized():
+        raise UserError(
+            "This process already has a torch.distributed process group, and dist_reid makes its"
+            " own. Call torch.distributed.destroy_process_group() first."
+        )
+    on_gpu = device.type == "cuda"
+    if on_gpu:
+        torch.cuda.set_device(device)
+    dist.init_process_group(
+        "nccl" if on_gpu else "gloo",
+        store=store,
+        rank=place.rank,
+        world_size=place.size,
+        device_id=device if on_gpu else None,
+    )
+    try:
+        yield World.from_group(device)
+    except BaseException:
+        if on_gpu and dist.group.WORLD is not None:
+            dist.group.WORLD.abort()  # NCCL would wait for collectives that cannot finish.
+        raise
+    finally:
+        dist.destroy_process_group()
+
+
+def is_lost_contact(error: BaseException) -> bool:
+    """Whether `error` says only that another rank has gone. gloo has no class for that."""
+    return isinstance(error, dist.DistNetworkError) or (
+        isinstance(error, RuntimeError)
+        and any(sign in str(error) for sign in ("gloo/transport/", "ncclRemoteError"))
+    )

@@ -1,0 +1,160 @@
+"""A rank that deepspeed, torchrun or srun started. No process of ours stands above it.
+
+So the ranks settle among themselves, in their store, which of them reports a failure.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import psutil
+import torch
+
+from dist_reid.config import Device
+from dist_reid.distributed.rendezvous import Place, launcher_store, process_group
+from dist_reid.errors import Interrupted, UserError
+from dist_reid.launch.environment import as_rank
+from dist_reid.launch.failures import Failure, describe
+from dist_reid.launch.local import Result
+from dist_reid.models.inference import choose_device
+
+_POLL_SECONDS = 0.25
+# A launcher ends all ranks once one exits, so the silent ones give the reporter a head start.
+_HEAD_START_SECONDS = 1
+_GRACE_SECONDS = 5  # For a rank to leave by itself after another has failed.
+_ORPHAN_SECONDS = 10  # For the ranks of a killed launcher to save.
+
+
+def run_as_rank(
+    function: Callable[..., Result],
+    arguments: Sequence[Any],
+    place: Place,
+    device: Device,
+    stop: threading.Event | None = None,
+) -> Result:
+    """Call `function(*arguments, world)` as the rank at `place`; with `stop`, pass its `is_set`.
+
+    When ranks fail, one of them raises an error with a message, and the others an empty one.
+    """
+    extra = [stop.is_set] if stop else []
+    with (
+        as_rank(place.rank, place.local_rank),
+        _watching(lambda done: _end_with_launcher(stop, done)),
+        ExitStack() as group,
+    ):
+        if "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(_share_of_threads(place))
+        board = _Board(place)
+        try:
+            with _watching(board.end_on_failure):
+                chosen = choose_device(device, place.local_rank)
+                world = group.enter_context(process_group(board.store, place, chosen))
+                return function(*arguments, world, *extra)
+        except Exception as error:
+            # The group still stands, so no rank has yet failed merely because this one left.
+            failure = describe(error, place.rank)
+            stopped = failure.kind == "interrupted"
+            if not (place.rank == 0 if stopped else board.claim(failure)):
+                board.leave()
+                time.sleep(_HEAD_START_SECONDS)
+                raise (Interrupted if stopped else UserError)("") from None
+            if failure.kind == "lost contact":
+                raise failure.as_error() from error
+            raise
+        finally:
+            board.leave()
+
+
+def _share_of_threads(place: Place) -> int:
+    share = max(torch.get_num_threads() // place.local_size, 1)
+    if "RANK" in os.environ:
+        return share
+    return min(share, int(os.environ.get("SLURM_CPUS_PER_TASK", 1)))
+
+
+class _Board:
+    """Notices in the ranks' store. A RuntimeError from it means that its host has died."""
+
+    def __init__(self, place: Place) -> None:
+        self.store = launcher_store(place)
+        self._own = self.store.clone()  # A connection serves one thread at a time.
+        self._place = place
+        self._left = False
+
+    def claim(self, failure: Failure) -> bool:
+        """Whether this rank is the one to report."""
+        if self._left or failure.kind == "echo":
+            return False
+        if failure.rank != 0:
+            time.sleep(_POLL_SECONDS)  # What strikes all ranks is rank 0's to tell.
+        try:
+            return self._own.add("failed", 1) == 1
+        except RuntimeError:
+            return failure.rank == 1
+
+    def end_on_failure(self, done: threading.Event) -> None:
+        """End this process if another rank fails while it computes, or waits in a collective."""
+        with suppress(RuntimeError):
+            while not self._own.check(["failed"]):
+                if done.wait(_POLL_SECONDS):
+                    return
+            self.leave()
+        if not done.wait(_GRACE_SECONDS):
+            os._exit(1)
+
+    def leave(self) -> None:
+        """Rank 0 hosts the store, and torch is noisy about losing it, so rank 0 leaves last."""
+        if self._left:
+            return
+        self._left = True
+        deadline = time.monotonic() + _GRACE_SECONDS
+        with suppress(RuntimeError):
+            self._own.add("left", 1)
+            while self._place.rank == 0 and time.monotonic() < deadline:
+                if self._own.add("left", 0) == self._place.size:
+                    return
+                time.sleep(0.01)
+
+
+def _end_with_launcher(stop: threading.Event | None, done: threading.Event) -> None:
+    """Save and stop if torchrun or deepspeed dies. Slurm ends the tasks of a dead srun itself."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        depth = 1
+    elif "CROSS_RANK" in os.environ:
+        depth = 2  # The deepspeed command starts a helper on each node, which starts the ranks.
+    else:
+        return
+    while _ancestors()[:depth] == _ANCESTORS_AT_START[:depth]:
+        if done.wait(_POLL_SECONDS):
+            return
+    if stop:
+        stop.set()
+    if not done.wait(_ORPHAN_SECONDS):
+        os._exit(1)
+
+
+def _ancestors() -> list[int]:
+    """The ids of the parent and the grandparent. They change when either dies."""
+    try:
+        return [os.getppid(), psutil.Process(os.getppid()).ppid()]
+    except psutil.Error:
+        return []
+
+
+_ANCESTORS_AT_START = _ancestors()
+
+
+@contextmanager
+def _watching(watch: Callable[[threading.Event], None]) -> Iterator[None]:
+    """Run `watch` on a thread of its own. Its argument is set when it should return."""
+    done = threading.Event()
+    thread = threading.Thread(target=watch, args=(done,), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
