@@ -28,6 +28,7 @@ from dist_reid.ops.sketches import (
 from dist_reid.ops.threads import spans, thread_map
 
 _QUERY_BLOCK = 256  # small, so that a few thousand queries keep many threads busy
+_MAX_DOUBTS = 0.35  # beyond this share of the pairs, fp32 products cost less than the doubts
 _SORTED_AT_ONCE = 2**25  # scores
 
 
@@ -41,15 +42,22 @@ def places_by_cosine(
     marks, order = _sorted_marks(pair_cosines(left, right, starts, columns), starts, columns)
     tallies = np.zeros(len(marks), np.int64)
     left_center, right_center = center_of(left), center_of(right)
-    key_blocks = sketch(right, right_center, left_center)
+    parts = spans(0, len(left), _QUERY_BLOCK)
+
+    # A weak model's matches lie among all the other keys, where int8 leaves most pairs in doubt.
+    sample = np.ascontiguousarray(right[:: len(right) // BLOCK + 1])
+    (asking,) = sketch(left, left_center, right_center, parts[:1])
+    (asked,) = sketch(sample, right_center, left_center)
+    tile = multiplier(asking)(asked)
+    fine = _tally_tile(tile, asking, asked, starts, marks, tallies.copy()) > _MAX_DOUBTS * tile.size
+    key_blocks = sketch(right, right_center, left_center, fine=fine)
 
     def tally_block(block: Sketch) -> None:
         multiply = multiplier(block)
         for other in key_blocks:
             _tally_tile(multiply(other), block, other, starts[block.start :], marks, tallies)
 
-    parts = spans(0, len(left), _QUERY_BLOCK)
-    thread_map(tally_block, sketch(left, left_center, right_center, parts))
+    thread_map(tally_block, sketch(left, left_center, right_center, parts, fine=fine))
     return _places(tallies, starts, order)
 
 
@@ -109,26 +117,36 @@ def _pack_all(scores: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _best_beaten(marks: np.ndarray, start: int, stop: int, entry: np.int64) -> np.uint64:
-    """Where the last mark below `entry` is, or `start` if none is: a search without branches."""
-    at, count = np.uint64(start), stop - start
-    while count > 1:
-        half = count >> 1
-        at += np.uint64(half * (marks[at + np.uint64(half)] < entry))
-        count -= half
-    return at
+def _best_beaten(
+    marks: np.ndarray, start: int, stop: int, entries: np.ndarray, count: int, out: np.ndarray
+) -> None:
+    """For each entry, where the last mark below it is, or `start` if none is.
+
+    The binary searches advance in step, so that none waits for its own comparisons.
+    """
+    for pick in range(count):
+        out[pick] = start
+    remaining = stop - start
+    while remaining > 1:
+        half = np.uint64(remaining >> 1)
+        for pick in range(count):
+            out[pick] += half & (np.uint64(0) - np.uint64(marks[out[pick] + half] < entries[pick]))
+        remaining -= remaining >> 1
 
 
 @njit(cache=True, nogil=True)
 def _tally_scores(
     scores: np.ndarray, starts: np.ndarray, marks: np.ndarray, tallies: np.ndarray
 ) -> None:
+    entries, beaten = np.empty(scores.shape[1], np.int64), np.empty(scores.shape[1], np.uint64)
     for i in range(len(scores)):
-        start, stop = starts[i], starts[i + 1]
+        start, stop, count = starts[i], starts[i + 1], 0
         for j in range(scores.shape[1] if stop > start else 0):
-            entry = pack(scores[i, j], j)
-            if entry > marks[start]:
-                tallies[_best_beaten(marks, start, stop, entry)] += 1
+            entries[count] = entry = pack(scores[i, j], j)
+            count += int(entry > marks[start])
+        _best_beaten(marks, start, stop, entries, count, beaten)
+        for pick in range(count):
+            tallies[beaten[pick]] += 1
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
@@ -139,7 +157,9 @@ def _tally_tile(
     starts: np.ndarray,
     marks: np.ndarray,
     tallies: np.ndarray,
-) -> None:
+) -> int:
+    """Tally one tile's keys. Returns how many of them needed their exact cosine."""
+    all_doubts = 0
     _, left_rows, _, left_terms = left
     right_start, right_rows, _, right_terms = right
     slack = rounding(left_rows.shape[1])
@@ -147,6 +167,7 @@ def _tally_tile(
     picks = np.empty(BLOCK, np.uint32)
     cosines = np.empty(BLOCK, np.float32)
     uppers, lowers = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int64)
+    entries, beaten = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.uint64)
     for i in range(tile.shape[0]):
         start, stop = starts[i], starts[i + 1]
         if start == stop:
@@ -159,16 +180,21 @@ def _tally_tile(
                 bound(tile, left_terms, i, right_terms, j, -1) - slack, right_start + j
             )
             flags[j] = upper >= floor
-        doubts = 0
-        for pick in range(flagged(flags, picks)):
-            column = picks[pick]
-            at = _best_beaten(marks, start, stop, uppers[column])
+        count, doubts = flagged(flags, picks), 0
+        for pick in range(count):
+            entries[pick] = uppers[picks[pick]]
+        _best_beaten(marks, start, stop, entries, count, beaten)
+        for pick in range(count):
+            column, at = picks[pick], beaten[pick]
             sure = marks[at] < lowers[column]  # no mark lies between the bounds
             tallies[at] += sure
             picks[doubts] = column
             doubts += not sure
         exact_cosines(left_rows, i, right_rows, picks, doubts, cosines)
         for pick in range(doubts):
-            entry = pack(cosines[pick], right_start + picks[pick])
-            at = _best_beaten(marks, start, stop, entry)
-            tallies[at] += marks[at] < entry
+            entries[pick] = pack(cosines[pick], right_start + picks[pick])
+        _best_beaten(marks, start, stop, entries, doubts, beaten)
+        for pick in range(doubts):
+            tallies[beaten[pick]] += marks[beaten[pick]] < entries[pick]
+        all_doubts += doubts
+    return all_doubts

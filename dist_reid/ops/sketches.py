@@ -43,10 +43,18 @@ def center_of(rows: np.ndarray) -> np.ndarray:
 
 
 def sketch(
-    rows: np.ndarray, center: np.ndarray, other_center: np.ndarray, parts: list[slice] | None = None
+    rows: np.ndarray,
+    center: np.ndarray,
+    other_center: np.ndarray,
+    parts: list[slice] | None = None,
+    *,
+    fine: bool = False,
 ) -> list[Sketch]:
-    """Sketch `rows` in blocks, to be multiplied with rows sketched around `other_center`."""
-    quantize = rows.shape[1] in _INT8_WIDTHS and has_fast_int8()
+    """Sketch `rows` in blocks, to be multiplied with rows sketched around `other_center`.
+
+    `fine` sketches are fp32: their products are slower, and their margins far narrower.
+    """
+    quantize = not fine and rows.shape[1] in _INT8_WIDTHS and has_fast_int8()
     codes = np.empty(rows.shape, np.int8 if quantize else np.float32)
 
     def sketch_block(part: slice) -> Sketch:

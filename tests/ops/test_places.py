@@ -19,7 +19,7 @@ def by_score(queries, keys, starts, columns):
         pytest.param(places_by_cosine, "cuda", marks=pytest.mark.gpu),
     ],
 )
-@pytest.mark.parametrize("most_chosen", [12, 300])
+@pytest.mark.parametrize("most_chosen", [12, 300])  # 300 leave so many doubts that tiles are fp32
 def test_places_are_those_of_a_stable_sort(find, device, most_chosen):
     # Multiples of 1/256 multiply exactly, so ties are real ones, and there are many.
     queries, keys = (np.trunc(people(n, 24, shift=0.5, seed=n)[0] * 256) / 256 for n in (400, 900))
