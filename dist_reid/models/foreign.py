@@ -1,0 +1,128 @@
+"""Checkpoints of other programs: TransReID, TransReID-SSL, Cluster-Contrast and FCM-ReID."""
+
+import argparse
+import math
+import pickle
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dist_reid.errors import UserError
+from dist_reid.models import ics
+from dist_reid.models.spec import ModelSpec
+
+Weights = dict[str, Tensor]
+
+_HEAD_WIDTH = 64
+_WRAPPERS = re.compile(r"^((module|backbone|base)\.)+")
+_TRAINING_HEADS = ("head.", "fc.", "classifier.")
+_ASPECTS = (2, 3, 1)  # Height to width. No number of patches fits two of these.
+
+
+def read_checkpoint(path: Path) -> Weights:
+    """The tensors of a `torch.save` file, which runs no code from it."""
+    scalar: Any = np.float64().__reduce__()[0]
+    harmless = [
+        scalar,
+        (scalar, "numpy.core.multiarray.scalar"),  # As NumPy 1 names it.
+        np.dtype,
+        *{type(np.dtype(code)) for code in "?efd" + np.typecodes["AllInteger"]},
+        argparse.Namespace,
+    ]
+    try:
+        with torch.serialization.safe_globals(harmless), path.open("rb") as file:
+            contents = torch.load(file, map_location="cpu", weights_only=True)
+    except MemoryError:
+        raise
+    except Exception as error:  # The unpickler raises many types on damaged files.
+        refused = re.search(r"GLOBAL ([\w.]+)", str(error))
+        if refused and isinstance(error, pickle.UnpicklingError):
+            raise UserError(
+                f"{path} holds a Python object ({refused[1]}) that is not safe to load."
+                " Save its state_dict alone, and give that file."
+            ) from error
+        raise UserError(
+            f"{path} is not a model file, or is damaged."
+            " Give a run folder, its model.safetensors, or a PyTorch checkpoint."
+        ) from error
+    for key in ("teacher", "state_dict", "model"):
+        if isinstance(contents, dict) and isinstance(contents.get(key), dict):
+            contents = contents[key]
+    items = contents.items() if isinstance(contents, dict) else ()
+    return {str(key): value for key, value in items if isinstance(value, Tensor)}
+
+
+def convert(
+    weights: Weights, path: Path, input_size: tuple[int, int] | None
+) -> tuple[ModelSpec, Weights]:
+    """The network that a ViT's weights were trained in, and those weights under our names."""
+    weights = {_WRAPPERS.sub("", key): value for key, value in weights.items()}
+    spec = _describe(weights, path, input_size)
+    renamed = {
+        _our_name(key): value
+        for key, value in weights.items()
+        if not key.startswith(_TRAINING_HEADS)
+    }
+    if not any(key.startswith("neck.") for key in renamed):
+        neck = torch.nn.BatchNorm1d(weights["pos_embed"].shape[2])  # Changes no direction.
+        renamed |= neck.state_dict(prefix="neck.")
+    return spec, renamed
+
+
+def _our_name(key: str) -> str:
+    module, _, rest = key.partition(".")
+    return f"neck.{rest}" if module == "bottleneck" else f"backbone.model.{key}"
+
+
+def _describe(weights: Weights, path: Path, input_size: tuple[int, int] | None) -> ModelSpec:
+    telling = {"pos_embed": 3, "patch_embed.proj.weight": 4, "blocks.0.mlp.fc1.weight": 2}
+    lacking = [key for key, ndim in telling.items() if weights.get(key, torch.ones(0)).ndim != ndim]
+    if lacking:
+        raise UserError(
+            f"{path} is not a ViT checkpoint in a known form: it lacks {', '.join(lacking)}."
+            " docs/models.md lists the forms."
+        )
+    positions, projection, hidden = (weights[key] for key in telling)
+    _, tokens, width = positions.shape
+    if not width or width % _HEAD_WIDTH:
+        raise UserError(
+            f"{path} holds a ViT of width {width}. Only those whose heads are {_HEAD_WIDTH} wide"
+            " can be read."
+        )
+    has_ics = any(key.startswith("patch_embed.conv.") for key in weights)
+    patch = ics.PATCH if has_ics else projection.shape[-1]
+    blocks = {key.split(".")[1] for key in weights if key.startswith("blocks.")}
+    return ModelSpec(
+        backbone="vit_small_patch16_224",
+        options={
+            "embed_dim": width,
+            "depth": len(blocks),
+            "num_heads": width // _HEAD_WIDTH,
+            "mlp_ratio": len(hidden) // width,
+            "patch_size": patch,
+        },
+        input_size=_trained_size(tokens - 1, patch, path, input_size),
+        mean=(0.5, 0.5, 0.5),
+        std=(0.5, 0.5, 0.5),
+        stem="ics" if has_ics else "patch",
+    )
+
+
+def _trained_size(
+    patches: int, patch: int, path: Path, given: tuple[int, int] | None
+) -> tuple[int, int]:
+    if given and (given[0] // patch) * (given[1] // patch) == patches:
+        return given
+    for aspect in _ASPECTS:
+        columns = math.isqrt(max(patches // aspect, 1))
+        if aspect * columns**2 == patches:
+            return aspect * columns * patch, columns * patch
+    raise UserError(
+        f"{path} has positions for {patches} patches, which is no 2:1, 3:1 or square grid."
+        " Set model.input_size=HEIGHTxWIDTH to the size that it was trained at."
+        " Overlapping patches are not supported."
+    )
