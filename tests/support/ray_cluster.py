@@ -1,7 +1,6 @@
-"""A Ray cluster on this machine that contacts nothing, in a loopback-only namespace."""
+"""Ray clusters on this machine that contact nothing, in a loopback-only namespace."""
 
 import os
-import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,20 +8,32 @@ from tempfile import TemporaryDirectory
 
 import psutil
 from support.namespace import loopback_namespace
-from support.processes import end_all, wait_until
+from support.processes import end_tree, start
 
-RAY = str(Path(sys.executable).with_name("ray"))
+RAY = Path(sys.executable).with_name("ray")
 ADDRESS = "127.0.0.1:6379"
-DASHBOARD = "http://127.0.0.1:8265"
+_STORE_BYTES = 200_000_000
+
+# `ray start` refuses to join a second node under the settings that keep Ray offline.
+_TWO_NODES = f"""
+import time
+from ray.cluster_utils import Cluster
+node = dict(num_cpus=1, num_gpus=0, node_ip_address="127.0.0.1", object_store_memory={_STORE_BYTES})
+head = dict(gcs_server_port=6379, include_dashboard=False)
+cluster = Cluster(initialize_head=True, head_node_args=node | head)
+second = cluster.add_node(**node)
+print("second raylet:", second.all_processes["raylet"][0].process.pid, flush=True)
+time.sleep(3600)
+"""
 
 
 def offline_environment(home):
     """Without these settings, Ray reports usage and probes cloud metadata services."""
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return {
-        **os.environ,
         "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface")),
         "HOME": str(home),
+        "RAY_TMPDIR": str(home),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -33,55 +44,39 @@ def offline_environment(home):
 
 class RayCluster:
     def __init__(self, inside, home):
-        self.home, self.nodes = home, []
-        self._inside, self._environment = inside, offline_environment(home)
+        self.home = home
+        self._inside, self._variables = inside, offline_environment(home)
 
     def start(self, *command, **options):
-        """Start a program that can reach the cluster. Its stdout holds all that it prints."""
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options}
-        words = [*self._inside, *map(str, command)]
-        return subprocess.Popen(words, env=self._environment, text=True, **options)
+        """As `processes.start`, for a program that can reach the cluster."""
+        return start(*self._inside, *command, variables=self._variables, **options)
 
     def submit(self, *command, options=()):
-        return self.start(RAY, "job", "submit", f"--address={DASHBOARD}", *options, "--", *command)
+        dashboard = "--address=http://127.0.0.1:8265"
+        return self.start(RAY, "job", "submit", dashboard, *options, "--", *command)
 
-    def add_node(self, cpus):
-        role = [f"--address={ADDRESS}"]
-        if not self.nodes:
-            self.start(RAY, "get-auth-token", "--generate").communicate()
-            role = ["--head", "--dashboard-host=127.0.0.1", f"--temp-dir={self.home / 'ray'}"]
-        # Two nodes of one host cannot share the agent's port.
-        role.append(f"--dashboard-agent-listen-port={52365 + len(self.nodes)}")
-        log = self.home / f"node{len(self.nodes)}.log"
-        with log.open("w") as output:
-            node = self.start(
-                *(RAY, "start", "--block", *role, "--node-ip-address=127.0.0.1"),
-                *("--disable-usage-stats", f"--num-cpus={cpus}", "--num-gpus=0"),
-                "--object-store-memory=200000000",
-                stdout=output,
-            )
-        self.nodes.append(node)
-        wait_until(lambda: "--block" in log.read_text() or node.poll() is not None)
-        assert node.poll() is None, log.read_text()
-        return node
-
-    def lose(self, node):
-        """End every process of a node at once, as a power cut would."""
-        if node.poll() is None:
-            process = psutil.Process(node.pid)
-            end_all([process, *process.children(recursive=True)])
-        node.wait()
+    def lose_second_node(self):
+        """End its raylet and workers at once, as a power cut would."""
+        pid = self.server.output.partition("second raylet:")[2].split()[0]
+        end_tree(psutil.Process(int(pid)))
 
 
 @contextmanager
-def ray_cluster(cpus):
-    """Yield a cluster of one node."""
+def ray_cluster(nodes=1):
+    """Two CPUs at ADDRESS: on one node that takes jobs, or on two nodes without a dashboard."""
     # Not pytest's folder: the paths of Ray's sockets must be short.
     with loopback_namespace() as inside, TemporaryDirectory(ignore_cleanup_errors=True) as home:
         cluster = RayCluster(inside, Path(home))
-        try:
-            cluster.add_node(cpus)
+        with cluster.start(RAY, "get-auth-token", "--generate") as token:
+            assert token.finish() == 0
+        if nodes == 1:
+            ready = "--block"
+            command = [RAY, "start", "--head", "--block"]
+            command += ["--node-ip-address=127.0.0.1", "--dashboard-host=127.0.0.1"]
+            command += ["--disable-usage-stats", "--num-cpus=2", "--num-gpus=0"]
+            command += [f"--object-store-memory={_STORE_BYTES}"]
+        else:
+            ready, command = "second raylet:", [sys.executable, "-c", _TWO_NODES]
+        with cluster.start(*command) as cluster.server:
+            cluster.server.wait_for(lambda: ready in cluster.server.output)
             yield cluster
-        finally:
-            for node in reversed(cluster.nodes):
-                cluster.lose(node)
