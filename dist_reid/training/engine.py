@@ -121,7 +121,8 @@ def _import_deepspeed(device: torch.device) -> Any:
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     if deepspeed.get_accelerator().device_name() != device.type:
         raise UserError(f"DeepSpeed keeps one kind of device per process. Restart to use {device}.")
-    deepspeed.comm.comm.cdb = None  # it would keep the process group of an earlier run
+    # It would keep the process groups of an earlier run in this process.
+    deepspeed.comm.comm.cdb = deepspeed.utils.groups._WORLD_GROUP = None
     return deepspeed
 
 
