@@ -1,0 +1,95 @@
+import json
+from pathlib import Path
+
+import psutil
+import pytest
+from safetensors.numpy import load_file
+from support.processes import has_ended
+from support.slurm import one_node_slurm, wait_until
+from support.tiny import TINY
+
+pytestmark = pytest.mark.cluster
+
+SCRIPTS = Path(__file__).parents[2] / "cluster"
+TWO_TASKS = ["--nodes=1", "--ntasks-per-node=2", "--gres=gpu:2", "--cpus-per-task=1"]
+# Long enough that a signal sent after the first checkpoint finds the run still going.
+SETTINGS = [*TINY, "train.steps_per_epoch=40", "train.checkpoint_minutes=0.005"]
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with one_node_slurm() as cluster:
+        yield cluster
+
+
+class Job:
+    def __init__(self, slurm, script, folder, *settings):
+        folder.mkdir(exist_ok=True)
+        self.slurm, self.out = slurm, folder / 'my "run" $HOME'
+        arguments = [SCRIPTS / script, "--out", self.out.name, *SETTINGS, *settings]
+        self.id = slurm.run("sbatch", "--parsable", *TWO_TASKS, *arguments, cwd=folder)
+        self._log = folder / f"slurm-{self.id}.out"
+
+    def log(self):
+        return self._log.read_text() if self._log.exists() else str(self.slurm.show(self.id))
+
+    def has_ended(self):
+        return self.slurm.show(self.id)["JobState"] not in ("PENDING", "RUNNING", "COMPLETING")
+
+    def wait_for_a_checkpoint(self):
+        wait_until(lambda: any(self.out.glob("checkpoints/step-*")) or self.has_ended(), self.log)
+        assert not self.has_ended(), self.log()
+
+    def wait_for(self, state, restarts):
+        wait_until(self.has_ended, self.log)
+        fields = self.slurm.show(self.id)
+        assert (fields["JobState"], int(fields["Restarts"])) == (state, restarts), self.log()
+
+    def processes(self):
+        lines = self.slurm.run("scontrol", "listpids", self.id).splitlines()[1:]
+        ids = {int(line.split()[0]) for line in lines}
+        return [process for process in psutil.process_iter() if process.pid in ids]
+
+    def warn(self):
+        """Send the time limit's warning, and return the processes that the job had then."""
+        self.wait_for_a_checkpoint()
+        processes = self.processes()
+        self.slurm.run("scancel", "--batch", "--signal=USR1", self.id)
+        return processes
+
+    def check_resumed(self, old_processes):
+        self.wait_for("COMPLETED", restarts=1)
+        for words in "2 x cpu", "Stopped and saved", "Resuming":
+            assert words in self.log()
+        lines = (self.out / "metrics.jsonl").read_text().splitlines()
+        assert [json.loads(line)["epoch"] for line in lines] == [1, 2]
+        assert len(old_processes) > 2
+        assert [process for process in old_processes if not has_ended(process)] == []
+
+    def weights(self):
+        return {name: w.tobytes() for name, w in load_file(self.out / "model.safetensors").items()}
+
+
+def test_of_two_jobs_on_a_node_the_warned_one_requeues_and_the_cancelled_one_saves(slurm, tmp_path):
+    warned = Job(slurm, "deepspeed.sbatch", tmp_path / "a b")
+    cancelled = Job(slurm, "deepspeed.sbatch", tmp_path / "c", "train.epochs=1000")
+    processes = warned.warn()
+    cancelled.wait_for_a_checkpoint()
+    slurm.run("scancel", cancelled.id)
+    warned.check_resumed(processes)
+    cancelled.wait_for("CANCELLED", restarts=0)
+    assert "Stopped and saved" in cancelled.log()
+
+
+def test_a_mistake_fails_the_job_and_is_not_retried(slurm, tmp_path):
+    job = Job(slurm, "deepspeed.sbatch", tmp_path, "train.epoch=3")
+    job.wait_for("FAILED", restarts=0)
+    assert "train.epoch" in job.log()
+
+
+def test_a_warned_ray_job_requeues_and_ends_on_the_weights_of_an_undisturbed_srun(slurm, tmp_path):
+    job = Job(slurm, "ray.sbatch", tmp_path / "a b")
+    undisturbed = Job(slurm, "deepspeed.sbatch", tmp_path / "c")
+    job.check_resumed(job.warn())
+    undisturbed.wait_for("COMPLETED", restarts=0)
+    assert job.weights() == undisturbed.weights()
