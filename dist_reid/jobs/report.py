@@ -43,7 +43,7 @@ def write_report(folder: Path) -> Path:
         demo=settings.get("data.path") == DEMO_DATA,
         epoch=records[-1].epoch if records else None,
         headlines=_headlines(records, seconds.total()),
-        verdicts=judge(records),
+        verdicts=judge(records, proxies=bool(settings.get("memory.proxy_weight"))),
         charts=report_charts.chart_sections(records),
         plot=report_charts,
         seconds=+seconds,

@@ -8,7 +8,7 @@ from dist_reid.jobs.report_records import Record
 
 LEFT, RIGHT, TOP, BOTTOM = 46, 328, 8, 158  # The plot's edges, in a picture of 340 x 184.
 _SCORES = {
-    "ami": "Adjusted mutual information",
+    "ami": "Adjusted mutual info",
     "ari": "Adjusted Rand index",
     "fowlkes_mallows": "Fowlkes-Mallows index",
     "v_measure": "V-measure",
@@ -55,14 +55,14 @@ def chart_sections(records: list[Record]) -> dict[str, list[Chart]]:
     sections = {
         "retrieval": [
             line_chart("Scores", scores, percent=True),
-            line_chart("Queries matched by each rank (CMC)", ends, percent=True, axis="rank"),
+            line_chart("Queries matched (CMC)", ends, percent=True, axis="rank"),
         ],
         "training": [
             line_chart("Loss", {"": field("loss")}),
             line_chart("Clusters", {"": field("clusters")}),
             line_chart("Share of the images", shares, percent=True),
             line_chart("Stability of the labels", {"": field("stability")}),
-            line_chart("Clusters across cameras", {"": field("cross_camera_share")}, percent=True),
+            line_chart("Cross-camera clusters", {"": field("cross_camera_share")}, percent=True),
             line_chart("Clustering radius (eps)", {"": field("eps")}),
             line_chart("Learning rate", {"": field("learning_rate")}),
             line_chart("Seconds", {stage: entry("seconds", stage) for stage in stages}),

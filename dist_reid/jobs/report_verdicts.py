@@ -12,6 +12,7 @@ FEWEST_SPANNING = 0.3  # Of the clusters.
 LEAST_STABILITY = 0.5
 SETTLING_EPOCHS = 3  # Labels are expected to churn until this epoch.
 LEAST_CLUSTERS_KEPT = 1 / 3  # Of the most that an epoch had.
+LEAST_AMI = 0.4
 MOST_MEAN_AP_LOST = 0.01
 
 
@@ -24,8 +25,11 @@ class Verdict(NamedTuple):
     """Shown only when not healthy. Settings stand between backticks."""
 
 
-def judge(records: list[Record]) -> list[Verdict]:
-    """A verdict on each sign that the records hold, mostly at the last epoch."""
+def judge(records: list[Record], *, proxies: bool = False) -> list[Verdict]:
+    """A verdict on each sign that the records hold, mostly at the last epoch.
+
+    With `proxies` and cameras, the loss has a second term, and no known level for guessing.
+    """
     trained = [record for record in records if record.epoch and record.clusters]
     if not trained:
         return []
@@ -36,7 +40,8 @@ def judge(records: list[Record]) -> list[Verdict]:
         _collapse(trained),
         _stability(last),
         _cameras(last),
-        _loss(last),
+        None if proxies and last.cross_camera_share is not None else _loss(last),
+        _identities(last),
         _retrieval(records),
     )
     return [verdict for verdict in verdicts if verdict]
@@ -123,6 +128,19 @@ def _loss(last: Record) -> Verdict | None:
         last.loss < guessing,
         "The model has not learned its own labels. If the curve is falling, raise `train.epochs`."
         " If it is rising, divide `train.learning_rate` by 3; if flat, multiply it by 3.",
+    )
+
+
+def _identities(last: Record) -> Verdict | None:
+    if (ami := last.clustering.get("ami")) is None:
+        return None
+    return Verdict(
+        "True identities",
+        f"{ami:.2f}",
+        "is how well the clusters match them (AMI): 1 is fully, and 0 is by chance.",
+        ami >= LEAST_AMI,
+        "The clusters follow something else, such as pose or background. Start from better"
+        " `model.weights`, or crop more tightly. If the curve is rising, raise `train.epochs`.",
     )
 
 

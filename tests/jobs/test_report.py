@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.image_trees import write_images
 
+from dist_reid.config import Config
 from dist_reid.data.sets import ImageSet
 from dist_reid.data.store import open_store
 from dist_reid.errors import UserError
@@ -18,6 +19,7 @@ from dist_reid.jobs.report_charts import BOTTOM, LEFT, RIGHT, TOP, line_chart
 from dist_reid.jobs.report_records import Record
 from dist_reid.jobs.report_verdicts import judge
 from dist_reid.jobs.snapshot import save_snapshot
+from dist_reid.recipes import settings_of
 
 HEALTHY = {
     "images": 1000,
@@ -118,6 +120,7 @@ def test_another_folder_is_refused(tmp_path):
         ({"stability": 0.2}, "Stability", "train.learning_rate"),
         ({"cross_camera_share": 0.1}, "Across cameras", "data.use_cameras"),
         ({"loss": 6.0}, "Loss", "train.learning_rate"),
+        ({"clustering": {"ami": 0.1}}, "True identities", "model.weights"),
         ({"mean_ap": 0.3}, "Change in mAP", "train.learning_rate"),
     ],
 )
@@ -135,3 +138,15 @@ def test_every_point_lies_inside_its_chart(values, zero):
     assert chart.x_ticks
     assert 2 <= len(chart.y_ticks) <= 8
     assert all(LEFT <= x <= RIGHT and TOP <= y <= BOTTOM for x, y, _ in chart.lines[""])
+
+
+def test_a_loss_with_the_proxy_term_is_not_judged():
+    records = [Record(epoch=3, **HEALTHY | {"loss": 6.0})]
+    assert all(verdict.healthy for verdict in judge(records, proxies=True))
+
+
+def test_every_remedy_names_real_settings():
+    verdicts = judge([Record(**START), Record(epoch=3, clustering={"ami": 1}, **HEALTHY, **SCORES)])
+    named = {name.split("=")[0] for v in verdicts for name in v.remedy.split("`")[1::2]}
+    assert len(verdicts) == 8
+    assert named <= set(settings_of(Config()))
