@@ -13,22 +13,23 @@ from dist_reid.errors import UserError
 from dist_reid.files import bundled
 
 Overrides = Iterable[str] | Mapping[str, Any]
-_EMPTY = ("", "~", "null", "none")
+_EMPTY = ("", "~", "null", "none", "{}")
+_OPTIONS = "model.options"
 
 
 def load_config(recipe: str | Path = "default", overrides: Overrides = ()) -> Config:
     """A bundled recipe or a YAML file, with "KEY=VALUE" strings or a mapping applied to it."""
     path = _find(str(recipe), Path.cwd())
-    return _validate({"name": path.stem, **_read(path, ()), **_parse(overrides)})
+    return _validate(_merge({"name": path.stem, **_read(path, ())}, _parse(overrides)))
 
 
 def override(config: Config, overrides: Overrides) -> Config:
-    return _validate({**settings_of(config), **_parse(overrides)})
+    return _validate(_merge(settings_of(config), _parse(overrides)))
 
 
 def settings_of(config: Config) -> dict[str, Any]:
     """Every value by its dotted key."""
-    return dict(_flatten(config.model_dump(mode="json")))
+    return {key: value for key, value in _flatten(config.model_dump(mode="json")) if value != {}}
 
 
 def to_yaml(config: Config) -> str:
@@ -57,19 +58,40 @@ def _find(recipe: str, beside: Path) -> Path:
     return path.resolve()
 
 
+class _TextLoader(yaml.BaseLoader):
+    """Values stay text for pydantic to read: YAML would take 010 for 8, and `no` for False."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        keys = [key.value for key, _ in node.value]
+        if repeated := [key for key in mapping if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"`{repeated[0]}` appears twice. Join the two.")
+        return mapping
+
+
 def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     if path in extended_by:
         raise UserError(f"The recipe {path} extends itself. Remove one `extends`.")
     try:
-        # Values stay text for pydantic to read: YAML would take 010 for 8, and `no` for False.
-        tree = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
+        tree = yaml.load(path.read_bytes(), _TextLoader) or {}
     except (OSError, yaml.YAMLError) as error:
         raise UserError(f"Cannot read the recipe {path}: {' '.join(str(error).split())}") from None
     if not isinstance(tree, dict):
         raise UserError(f"The recipe {path} must hold `key: value` lines.")
     parent = tree.pop("extends", None)
     inherited = _read(_find(str(parent), path.parent), (*extended_by, path)) if parent else {}
-    return inherited | dict(_flatten(tree))
+    return _merge(inherited, dict(_flatten(tree)))
+
+
+def _merge(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """An empty `model.options` drops the earlier options, which suit one backbone alone."""
+    if _OPTIONS in changes:
+        settings = {key: value for key, value in settings.items() if not key.startswith(_OPTIONS)}
+    return settings | changes
+
+
+def _is_empty(value: Any) -> bool:
+    return str(value).lower() in _EMPTY
 
 
 def _parse(overrides: Overrides) -> dict[str, Any]:
@@ -86,7 +108,7 @@ def _parse(overrides: Overrides) -> dict[str, Any]:
 
 def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and value:
             yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", str(value) if isinstance(value, Path) else value
@@ -96,10 +118,11 @@ def _validate(settings: dict[str, Any]) -> Config:
     known = settings_of(Config())
     tree: dict[str, Any] = {}
     for key, value in settings.items():
-        is_empty = isinstance(value, str) and value.lower() in _EMPTY
-        if key not in known and key.rpartition(".")[0] != "model.options":
-            if is_empty and key in (*Config.model_fields, "model.options"):
-                continue  # a section with nothing under it
+        if key not in known and key.rpartition(".")[0] != _OPTIONS:
+            if key in (*Config.model_fields, _OPTIONS):
+                if _is_empty(value):
+                    continue
+                raise UserError(f"{key} is a group of settings. Set one, as in {key}.NAME=VALUE.")
             raise UserError(
                 f"There is no setting {key}.{_nearest_key(key, known)} "
                 "`dist-reid config default` lists them all."
@@ -108,7 +131,7 @@ def _validate(settings: dict[str, Any]) -> Config:
         branch = tree
         for section in sections:
             branch = branch.setdefault(section, {})
-        branch[name] = None if is_empty else value
+        branch[name] = None if _is_empty(value) else value
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
