@@ -1,8 +1,9 @@
 """The command line. Each command imports its job when it runs, so that `--help` is instant."""
 
+import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -51,7 +52,10 @@ def train(
 
     overrides = [*([] if data is None else [f"data.path={data}"]), *(settings or [])]
     has_data = any(setting.startswith("data.path=") for setting in overrides)
-    config = load_config(recipe or ("default" if has_data else "demo"), overrides)
+    try:
+        config = load_config(recipe or ("default" if has_data else "demo"), overrides)
+    except UserError as mistake:
+        _tell_once(mistake)
 
     from dist_reid.launch.start import fit
 
@@ -185,6 +189,21 @@ def main(arguments: list[str] | None = None) -> None:
             console.quiet = False
             say(str(error) if stopped else f"error: {error}", "yellow" if stopped else "red")
         sys.exit(EXIT_RESUMABLE if stopped else 1)
+
+
+def _tell_once(mistake: UserError) -> NoReturn:
+    """Under a launcher every rank finds the same mistake, so they meet to choose who tells."""
+
+    def fail(*_: object) -> NoReturn:
+        raise mistake
+
+    if os.environ.keys() & {"WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}:  # only then wait for torch
+        from dist_reid.distributed.rendezvous import launcher_place
+        from dist_reid.launch.outside import run_as_rank
+
+        if (place := launcher_place()) and place.size > 1:
+            run_as_rank(fail, (), place, "auto")
+    fail()
 
 
 def _data_settings(path: str, settings: list[str] | None) -> "DataConfig":

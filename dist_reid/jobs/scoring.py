@@ -1,5 +1,6 @@
 """Scoring a network on queries and a gallery, each rank its shard."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,11 +41,12 @@ class TestSet:
         batch_size: int | str,
         *,
         rerank: bool = False,
+        stop_requested: Callable[[], bool] = lambda: False,
     ) -> RankMetrics:
-        query = embed_store(network, self.query, world, dtype, batch_size)
+        query = embed_store(network, self.query, world, dtype, batch_size, stop_requested)
         gallery = query
         if self.gallery.fingerprint != self.query.fingerprint:
-            gallery = embed_store(network, self.gallery, world, dtype, batch_size)
+            gallery = embed_store(network, self.gallery, world, dtype, batch_size, stop_requested)
         truth = _truth(self.query.images, self.gallery.images)
         if rerank:
             return world.on_first(lambda: rank_metrics(query, gallery, *truth, rerank=True))

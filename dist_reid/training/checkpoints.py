@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -39,8 +40,8 @@ def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint, kept: int) -> None:
     # Copied, since under ZeRO they are views of one buffer, which safetensors refuses.
     tensors = {name: t.to("cpu", copy=True).contiguous() for name, t in checkpoint.tensors.items()}
-    facts = json.dumps(checkpoint.facts)
-    metadata = {"format": str(FORMAT), "facts": facts, "checksum": _checksum(tensors, facts)}
+    metadata = {"format": str(FORMAT), "facts": json.dumps(checkpoint.facts)}
+    metadata["checksum"] = _checksum(tensors, metadata)
     with atomic_write(folder / _NAMES.replace("*", f"{step:09}")) as partial:
         try:
             save_file(tensors, partial, metadata)
@@ -56,9 +57,11 @@ def newest_sound(folder: Path) -> Path | None:
     for path in sorted(folder.glob(_NAMES), reverse=True):
         try:
             load_checkpoint(path)
-        except (SafetensorError, KeyError):
+        except SafetensorError:
             damaged.append(path)
             continue
+        except OSError as error:
+            raise UserError(f"Cannot read {path}: {error}. Check its permissions.") from None
         for other in damaged:
             say(f"The checkpoint {other} is damaged. Falling back to {path.name}.", "yellow")
             other.rename(other.with_suffix(".damaged"))
@@ -71,19 +74,21 @@ def newest_sound(folder: Path) -> Path | None:
 def load_checkpoint(path: Path) -> Checkpoint:
     with safe_open(path, "pt") as file:
         metadata = file.metadata() or {}
-        if metadata["format"] != str(FORMAT):
-            raise UserError(
-                f"{path} has format {metadata['format']}, and this release reads format {FORMAT}. "
-                "Upgrade dist-reid."
-            )
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    if metadata["checksum"] != _checksum(tensors, metadata["facts"]):
+    if metadata.pop("checksum", None) != _checksum(tensors, metadata):
         raise SafetensorError("The checksum does not match.")
+    if metadata["format"] != str(FORMAT):
+        raise UserError(
+            f"{path} has format {metadata['format']}, and this release reads format {FORMAT}. "
+            "Upgrade dist-reid."
+        )
     return Checkpoint(tensors, json.loads(metadata["facts"]))
 
 
-def _checksum(tensors: dict[str, Tensor], facts: str) -> str:
-    checksum = zlib.crc32(facts.encode())
-    for name in sorted(tensors):
-        checksum = zlib.crc32(tensors[name].numpy().data, zlib.crc32(name.encode(), checksum))
+def _checksum(tensors: dict[str, Tensor], metadata: dict[str, str]) -> str:
+    """The same in every format, so that a newer file can be told from a damaged one."""
+    checksum = zlib.crc32(json.dumps(metadata, sort_keys=True).encode())
+    for name, tensor in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), checksum)
+        checksum = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, checksum)
     return f"{checksum:08x}"

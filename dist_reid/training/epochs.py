@@ -25,7 +25,6 @@ from dist_reid.training.state import State, diverged
 from dist_reid.training.targets import Targets, start_targets
 
 _STEPS_BETWEEN_LOOKS = 100  # at the loss: each look waits for the GPU
-_STEPS_TIMED = range(3, 8)  # for the estimate; the first ones warm up
 
 
 @dataclass
@@ -39,31 +38,55 @@ class Epochs:
     monitor: Monitor
     state: State
     stop_requested: Callable[[], bool]
-    _estimated: bool = False
 
     def run(self) -> None:
-        state = self.state
+        state, settings = self.state, self.config.evaluation
         finished = state.records[-1]["epoch"] if state.records else 0
+        if finished < self.plan.epochs:
+            store = self.images.store
+            self.world.on_each(
+                lambda: self.monitor.pace.guess(
+                    self.learner, store, settings.batch_size, state.step
+                )
+            )
+        if not (state.step or state.records) and (settings.at_start or not self.plan.epochs):
+            self._score_start()
+        elif finished == self.plan.epochs and "mean_ap" not in state.records[-1]:
+            # train.epochs was lowered to here, or the data has gained a test set.
+            self._evaluate(state.records[-1])
+            self._finish(state.records.pop())
         for epoch in range(finished + 1, self.plan.epochs + 1):
             if state.unfinished is None or state.targets is None:
                 state.unfinished, state.targets = self._label(epoch)
             record = state.unfinished
             self._train(record, state.targets)
-            self.monitor.evaluate(self.learner, record)
-            self.finish(record)
-
-    def finish(self, record: Record) -> None:
-        state, epoch = self.state, record["epoch"]
-        state.records.append(record)
-        state.unfinished, state.loss_sum = None, 0
-        if epoch == self.plan.epochs or epoch % self.config.train.checkpoint_epochs == 0:
-            self.save()
-        self.world.on_first(lambda: write_metrics(self.folder, state.records))
-        self.world.on_first(lambda: write_curves(self.folder, record))
-        self.monitor.show(record)
+            self._evaluate(record)
+            self._finish(record)
 
     def save(self) -> None:
         self.state.save(self.folder, self.learner, self.config, self.world)
+
+    def _score_start(self) -> None:
+        record: Record = {"epoch": 0, "clusters": 0, "outliers": 0, "loss": None, "seconds": {}}
+        self._evaluate(record)
+        if self.plan.epochs:
+            self.monitor.show(record)
+        else:
+            self._finish(record)
+
+    def _evaluate(self, record: Record) -> None:
+        self.monitor.evaluate(self.learner, record, self.stop_requested)
+
+    def _finish(self, record: Record) -> None:
+        state, epoch = self.state, record["epoch"]
+        state.records.append(record)
+        state.unfinished, state.loss_sum = None, 0
+        # Before the checkpoint, after which a resumed run would not come back to this epoch.
+        self.world.on_first(lambda: write_curves(self.folder, record))
+        if epoch == self.plan.epochs or epoch % self.config.train.checkpoint_epochs == 0:
+            self.save()
+        self.world.on_first(lambda: write_metrics(self.folder, state.records))
+        self.monitor.show(record)
 
     def _label(self, epoch: int) -> tuple[Record, Targets]:
         config, images, learner, world = self.config, self.images, self.learner, self.world
@@ -114,22 +137,16 @@ class Epochs:
                 losses.append(self.learner.step(batch, targets, state.step))
                 state.step += 1
                 advance(1)
+                self.monitor.pace.after_step(state.step, losses[-1])
                 overdue = time.monotonic() - state.saved_at > 60 * config.train.checkpoint_minutes
                 stopping, saving = world.any(self.stop_requested(), overdue)
-                timing = not self._estimated and done in (_STEPS_TIMED.start, _STEPS_TIMED.stop)
                 looking = done % _STEPS_BETWEEN_LOOKS == 0 or done == steps_left
-                if stopping or saving or timing or looking:
+                if stopping or saving or looking:
                     self._count(losses)
                 if stopping:
                     raise Interrupted
                 if saving:
                     self.save()
-                if timing and done == _STEPS_TIMED.start:
-                    started = time.perf_counter()
-                elif timing:
-                    step_seconds = (time.perf_counter() - started) / len(_STEPS_TIMED)
-                    self.monitor.estimate(record, epoch, step_seconds)
-                    self._estimated = True
         record["loss"] = state.loss_sum / plan.steps_per_epoch
         record["learning_rate"] = learning_rate(config.train, plan, last_step - 1)
 

@@ -37,6 +37,9 @@ class Truth:
     labelled_store: ImageStore
     test_set: TestSet | None
 
+    def test_stores(self) -> list[ImageStore]:
+        return [self.test_set.query, self.test_set.gallery] if self.test_set else []
+
 
 def open_inputs(
     dataset: Dataset, config: Config, size: tuple[int, int]

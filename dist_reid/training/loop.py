@@ -1,7 +1,9 @@
 """The program that every rank runs, whichever launcher started it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -19,7 +21,7 @@ from dist_reid.recipes import override
 from dist_reid.training import run_folder
 from dist_reid.training.checkpoints import Checkpoint, load_checkpoint, newest_sound
 from dist_reid.training.epochs import Epochs
-from dist_reid.training.inputs import open_inputs
+from dist_reid.training.inputs import TrainingImages, Truth, open_inputs
 from dist_reid.training.learner import Learner, starting_network
 from dist_reid.training.monitor import Monitor, Record
 from dist_reid.training.plan import make_plan
@@ -31,15 +33,14 @@ def train(
 ) -> list[Record]:
     """Start or resume the run in `out`, and return its records."""
     dataset = world.on_each(lambda: load_dataset(config.data))
-    with run_folder.claimed(out, world):
+    with run_folder.claimed(out, world), _explaining_memory():
         saved = _newest_checkpoint(out, world)
-        network = world.on_each(
-            lambda: Network(ModelSpec(**saved.facts["spec"])) if saved else starting_network(config)
-        )
+        network = world.on_each(partial(_network, saved, config))
         images, truth = world.on_each(lambda: open_inputs(dataset, config, network.spec.input_size))
+        origin = _agreed_origin(images, truth, config, world)
         plan = make_plan(config.train, len(images.store), world.size)
         config = override(config, {"train": asdict(plan)})
-        state = _starting_state(saved, images.fingerprint(), config, out, world)
+        state = _starting_state(saved, origin, config, out, world)
         if state.step > plan.steps:
             raise UserError(
                 f"The run in {out} is past epoch {plan.epochs} already. Raise train.epochs to "
@@ -47,7 +48,7 @@ def train(
             )
         world.on_first(lambda: run_folder.write_config(out, config))
         learner = Learner(network, config, plan, world, saved)
-        del saved
+        del saved  # a second copy of the weights and the optimiser
         monitor = Monitor(truth, config, plan, out, world)
         monitor.announce(learner)
         _run(Epochs(config, plan, out, world, images, learner, monitor, state, stop_requested))
@@ -63,42 +64,52 @@ def _newest_checkpoint(out: Path, world: World) -> Checkpoint | None:
     return world.on_each(lambda: load_checkpoint(path))
 
 
-def _starting_state(
-    saved: Checkpoint | None, images: str, config: Config, out: Path, world: World
-) -> State:
-    if len(set(world.gather_objects(images))) > 1:
+def _network(saved: Checkpoint | None, config: Config) -> Network:
+    """A resumed run needs neither the model hub nor its starting weights."""
+    return Network(ModelSpec(**saved.facts["spec"])) if saved else starting_network(config)
+
+
+def _agreed_origin(
+    images: TrainingImages, truth: Truth, config: Config, world: World
+) -> dict[str, str | None]:
+    """Fingerprints of the images, which all ranks must share, and of the starting weights."""
+    origin = {
+        "images": images.fingerprint(),
+        "weights": world.on_first(lambda: run_folder.weights_fingerprint(config.model.weights)),
+    }
+    seen = (origin["images"], *(store.fingerprint for store in truth.test_stores()))
+    if len(set(world.gather_objects(seen))) > 1:
         raise UserError(
             f"The ranks see different images in {config.data.path}. Give every node the same data."
         )
+    return origin
+
+
+def _starting_state(
+    saved: Checkpoint | None, origin: dict[str, str | None], config: Config, out: Path, world: World
+) -> State:
     if saved is None:
-        weights = world.on_first(lambda: run_folder.weights_fingerprint(config.model.weights))
-        return State({"images": images, "weights": weights})
-    world.on_first(lambda: run_folder.check_same_method(out, saved.facts, config))
-    if saved.facts["images"] != images:
-        raise run_folder.different_run(out, "its training images or their labels were others")
+        return State(origin)
+    run_folder.check_same_run(out, saved.facts, origin, config)
     state = State.restore(saved, config, world)
     say(f"Resuming {out} after step {state.step:,}.")
     return state
 
 
 def _run(epochs: Epochs) -> None:
-    state, monitor = epochs.state, epochs.monitor
     try:
-        if not (state.step or state.records) and (
-            epochs.config.evaluation.at_start or not epochs.plan.epochs
-        ):
-            start: Record = {"epoch": 0, "clusters": 0, "outliers": 0, "loss": None, "seconds": {}}
-            monitor.evaluate(epochs.learner, start)
-            if epochs.plan.epochs:
-                monitor.show(start)
-            else:
-                epochs.finish(start)
         epochs.run()
     except Interrupted:
         epochs.save()
         raise Interrupted(
-            f"Stopped and saved after step {state.step:,}. The same command resumes."
+            f"Stopped and saved after step {epochs.state.step:,}. The same command resumes."
         ) from None
+
+
+@contextmanager
+def _explaining_memory() -> Iterator[None]:
+    try:
+        yield
     except torch.OutOfMemoryError as error:
         raise UserError(
             "The GPU ran out of memory. Set train.activation_checkpointing=true, which gives the "

@@ -1,9 +1,8 @@
 """Evaluation, diagnostics and the lines that a user reads: the only holder of true identities."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -19,21 +18,24 @@ from dist_reid.jobs.snapshot import save_snapshot
 from dist_reid.recipes import override
 from dist_reid.training.inputs import Truth
 from dist_reid.training.learner import Learner
+from dist_reid.training.pace import Pace, in_words, is_evaluated
 from dist_reid.training.plan import Plan
 
 Record = dict[str, Any]
-_LONG_CPU_RUN = timedelta(hours=2)
 
 
 class Monitor:
     def __init__(self, truth: Truth, config: Config, plan: Plan, folder: Path, world: World):
         self._truth = truth
         self.config, self.plan, self.folder, self.world = config, plan, folder, world
+        test_images = sum(map(len, truth.test_stores()))
+        self.pace = Pace(plan, len(truth.labelled_store), test_images, config.evaluation.every)
 
     def announce(self, learner: Learner) -> None:
         images, plan, spec = self._truth.labelled_store.images, self.plan, learner.network.spec
-        known = images.cameras is not None and self.config.data.use_cameras
-        cameras = f"{len(np.unique(images.cameras)):,} cameras" if known else "no cameras"  # type: ignore[arg-type]
+        cameras = "no cameras"
+        if images.cameras is not None and self.config.data.use_cameras:
+            cameras = f"{len(np.unique(images.cameras)):,} cameras"
         say(
             f"{self.config.name}: {len(images):,} images, {cameras}; {spec.backbone} at "
             f"{spec.input_size[0]} x {spec.input_size[1]}; {plan.epochs} epochs of "
@@ -42,17 +44,6 @@ class Monitor:
         )
         if self.config.train.supervised:
             say("SUPERVISED: this run trains on the true identities.", "bold")
-
-    def estimate(self, record: Record, epoch: int, step_seconds: float) -> None:
-        epoch_seconds = sum(record["seconds"].values()) + step_seconds * self.plan.steps_per_epoch
-        left = timedelta(seconds=round(epoch_seconds * (self.plan.epochs - epoch + 1)))
-        say(f"Training will take about {left}.")
-        if (
-            left > _LONG_CPU_RUN
-            and self.world.device.type == "cpu"
-            and self.config.name != "laptop"
-        ):
-            say("A GPU would be far quicker. On a CPU, `-c laptop` is a smaller recipe.", "yellow")
 
     def describe(
         self, found: PseudoLabels, features: Tensor, previous: np.ndarray | None, epoch: int
@@ -81,19 +72,25 @@ class Monitor:
                 calibrated = (
                     None if found.calibrated is None else found.calibrated.numpy(force=True)
                 )
-                save_snapshot(self.folder, store, labels, features.numpy(force=True), calibrated)
+                rows = features.numpy(force=True)
+                save_snapshot(self.folder, store, labels, rows, calibrated, epoch=epoch)
             return record
 
         return self.world.on_first(on_first)
 
-    def evaluate(self, learner: Learner, record: Record) -> None:
+    def evaluate(
+        self, learner: Learner, record: Record, stop_requested: Callable[[], bool]
+    ) -> None:
         """Add the scores to the record, if its epoch is due and there is a test set."""
         epoch, settings, test_set = record["epoch"], self.config.evaluation, self._truth.test_set
-        due = epoch in (0, self.plan.epochs) or (settings.every and epoch % settings.every == 0)
-        if due and test_set:
+        if test_set and is_evaluated(epoch, self.plan, settings.every):
             with timed(record["seconds"], "evaluate"):
                 scores = test_set.score(
-                    learner.teacher, self.world, learner.dtype, settings.batch_size
+                    learner.teacher,
+                    self.world,
+                    learner.dtype,
+                    settings.batch_size,
+                    stop_requested=stop_requested,
                 )
             record |= {
                 "mean_ap": scores.mean_ap,
@@ -112,6 +109,10 @@ class Monitor:
             parts.append("the starting model")
         if "mean_ap" in record:
             parts += [f"mAP {record['mean_ap']:.1%}", f"rank-1 {record['rank1']:.1%}"]
+        if 0 < record["epoch"] < total and (
+            left := self.pace.after_epoch(record["epoch"], record["seconds"].get("evaluate", 0))
+        ):
+            parts.append(f"{in_words(left)} left")
         say("  ".join(parts))
 
 

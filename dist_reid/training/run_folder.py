@@ -17,6 +17,13 @@ from dist_reid.files import atomic_write
 from dist_reid.recipes import settings_of, to_yaml
 
 _HEADER = "# dist-reid run folder, format 1\n"
+# What a killed run was writing. The last is safetensors' own temporary file.
+_LITTER = (
+    ".partial-*",
+    "checkpoints/.partial-*",
+    "tensorboard/.partial-*",
+    "checkpoints/.tmp??????",
+)
 # These change where, how fast or how long a run goes, and not its method.
 _FREE_SETTINGS = (
     "name",
@@ -53,10 +60,13 @@ def claimed(folder: Path, world: World) -> Iterator[None]:
 def check_unused(folder: Path) -> None:
     """For a folder without checkpoints: a run that saved nothing may be replaced, and no more."""
     config = folder / "config.yaml"
-    foreign = config.exists() and not config.read_bytes().startswith(_HEADER.encode())
-    if foreign or (folder / "model.safetensors").exists():
+    ours = config.is_file() and config.read_bytes().startswith(_HEADER.encode())
+    protected = ["model.safetensors"] + (
+        [] if ours else [config.name, "metrics.jsonl", "report.html"]
+    )
+    if found := [name for name in protected if (folder / name).exists()]:
         raise UserError(
-            f"{folder} holds a model or settings, but no checkpoint to resume. Choose another --out."
+            f"{folder} holds {found[0]}, but no checkpoint to resume. Choose another --out."
         )
 
 
@@ -71,7 +81,10 @@ def weights_fingerprint(weights: str | None) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def check_same_method(folder: Path, saved: dict[str, Any], config: Config) -> None:
+def check_same_run(
+    folder: Path, saved: dict[str, Any], origin: dict[str, str | None], config: Config
+) -> None:
+    """Refuse a change of method, of the images, or of the starting weights."""
     defaults = settings_of(Config())  # for settings newer than the checkpoint
     before, now = defaults | saved["settings"], settings_of(config)
     changes = [
@@ -79,17 +92,15 @@ def check_same_method(folder: Path, saved: dict[str, Any], config: Config) -> No
         for key in sorted(before.keys() | now.keys())
         if before.get(key) != now.get(key) and not key.startswith(_FREE_SETTINGS)
     ]
-    if weights_fingerprint(config.model.weights) not in (None, saved["weights"]):
+    if origin["weights"] not in (None, saved["weights"]):
         changes.append("model.weights are other weights")
+    if origin["images"] != saved["images"]:
+        changes.append("the training images or their labels have changed")
     if changes:
-        raise different_run(folder, "; ".join(changes))
-
-
-def different_run(folder: Path, difference: str) -> UserError:
-    return UserError(
-        f"{folder} holds a different run: {difference}.\nChoose another --out. To start from this "
-        f"run's model, add model.weights={folder}."
-    )
+        remedy = "Choose another --out."
+        if (folder / "model.safetensors").exists():
+            remedy += f" To start from this run's model, add model.weights={folder}."
+        raise UserError(f"{folder} holds a different run: {'; '.join(changes)}.\n{remedy}")
 
 
 def write_config(folder: Path, config: Config) -> None:
@@ -116,12 +127,20 @@ def _locked(folder: Path) -> Iterator[str]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UserError(f"Another run is using {folder}. Choose another --out.") from None
-        for litter in [*folder.glob(".partial-*"), *folder.glob("checkpoints/.*")]:
-            litter.unlink()
-        token = secrets.token_hex(8)
-        with atomic_write(folder / ".claim") as partial:
+        except OSError as error:
+            raise UserError(
+                f"Cannot lock {folder}: {error.strerror}. Put --out on a file system with flock."
+            ) from None
+        for pattern in _LITTER:
+            for litter in folder.glob(pattern):
+                litter.unlink()
+        token, claim = secrets.token_hex(8), folder / ".claim"
+        with atomic_write(claim) as partial:
             partial.write_text(token)
-        yield token
+        try:
+            yield token
+        finally:
+            claim.unlink(missing_ok=True)
 
 
 def _check_shared(folder: Path, token: str) -> None:
