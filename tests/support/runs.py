@@ -4,7 +4,9 @@ import csv
 import json
 import shutil
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from safetensors.torch import load_file
@@ -16,6 +18,7 @@ from dist_reid.errors import Interrupted, UserError
 from dist_reid.launch.local import run_locally
 from dist_reid.training.checkpoints import load_checkpoint
 from dist_reid.training.loop import train
+from dist_reid.training.targets import Targets
 
 RESNET = ["model.backbone=resnet18", "model.options=", "model.norm_group=8"]
 # Every part that has a state of its own.
@@ -30,13 +33,15 @@ class TinyRun:
     """Ask for a stop once this step is saved, so that the run takes at most one more."""
 
     def config(self):
-        every_step = ["train.checkpoint_minutes=0"] if self.stop_at else []
+        every_step = ["train.checkpoint_minutes=0"] if self.stop_at is not None else []
         return load_config("demo", [*TINY, *self.settings, *every_step])
 
     def __call__(self, world):
-        signal = self.folder / "checkpoints" / f"step-{self.stop_at or 0:09}.safetensors"
-        stop_requested = (lambda: False) if self.stop_at is None else signal.exists
-        return train(self.config(), self.folder, world, stop_requested)
+        return train(self.config(), self.folder, world, self.stop_requested)
+
+    def stop_requested(self):
+        steps = [int(path.stem.removeprefix("step-")) for path in checkpoints(self.folder)]
+        return self.stop_at is not None and max(steps, default=0) >= self.stop_at
 
 
 def run(folder, *settings, stop_at=None):
@@ -59,6 +64,27 @@ def _do_all(jobs, world):
             outcome = error
         outcomes[name] = world.gather_objects(outcome)
     return outcomes
+
+
+def by_rank(*jobs):
+    """A job in which each rank does something else, as on nodes that differ."""
+    return partial(_do_own, jobs)
+
+
+def _do_own(jobs, world):
+    return jobs[world.rank](world)
+
+
+def memory_after_each_step(job, world):
+    update, seen = Targets.update, []
+
+    def watched(targets, *batch):
+        update(targets, *batch)
+        seen.append(b"".join(memory.bank.numpy().tobytes() for memory in targets.memories))
+
+    with patch.object(Targets, "update", watched):
+        job(world)
+    return seen
 
 
 def checkpoints(folder):

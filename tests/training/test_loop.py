@@ -1,0 +1,164 @@
+import random
+import re
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from support.runs import (
+    RESNET,
+    STATEFUL,
+    assert_same,
+    demo_rows,
+    metrics,
+    run,
+    saved,
+    write_set,
+)
+from support.tiny import TINY
+
+from dist_reid import fit, load_config
+from dist_reid.models.storage import load_model
+
+ONE_EPOCH = "train.epochs=1"
+
+
+def test_the_demo_gains_thirty_points(tmp_path):
+    (untrained,) = fit(
+        load_config("demo", ["train.epochs=0", "device=cpu"]), tmp_path / "0"
+    ).metrics
+    trained = fit(load_config("demo", ["device=cpu"]), tmp_path / "demo").metrics[-1]
+    assert trained["mean_ap"] - untrained["mean_ap"] >= 0.3
+
+
+def test_the_run_folder(plain_run):
+    names = {"config.yaml", "metrics.jsonl", "model.safetensors", "report.html"}
+    assert names | {"checkpoints", "tensorboard"} <= {path.name for path in plain_run.iterdir()}
+    assert load_config(plain_run / "config.yaml") == load_config("demo", TINY)
+    first, last = metrics(plain_run)
+    assert (first["epoch"], last["epoch"]) == (1, 2)
+    assert first["clusters"] >= 2 and 0 <= first["outliers"] < 180 and first["loss"] > 0
+    assert {"embed", "calibrate", "cluster", "train"} <= first["seconds"].keys()
+    assert "mean_ap" not in first and 0 < last["mean_ap"] <= 1 and 0 <= last["rank1"] <= 1
+    neck = load_model(plain_run).neck
+    assert not neck.bias.any() and neck.running_mean.any() and (neck.weight != 1).any()
+
+
+def test_no_epochs_saves_and_scores_the_start_and_can_be_extended(tmp_path, plain_run):
+    run(tmp_path, "train.epochs=0")
+    (record,) = metrics(tmp_path)
+    assert record["epoch"] == 0 and 0 < record["mean_ap"] < 1
+    assert not load_model(tmp_path).neck.running_mean.any()
+    run(tmp_path)
+    assert [record["epoch"] for record in metrics(tmp_path)] == [0, 1, 2]
+    assert_same(tmp_path, plain_run)
+
+
+def test_a_warm_start_begins_at_that_model(tmp_path, plain_run):
+    (record,) = run(tmp_path, f"model.weights={plain_run}", "train.epochs=0")
+    assert record["mean_ap"] == metrics(plain_run)[-1]["mean_ap"]
+
+
+def test_the_seed_changes_the_model_and_watching_does_not(tmp_path, plain_run, capsys):
+    run(tmp_path / "watched", "evaluation.at_start=true", "evaluation.every=1")
+    assert_same(tmp_path / "watched", plain_run)
+    out, err = capsys.readouterr()
+    assert not out and "DEMO" in err and len(re.findall(r"epoch \d/2.*mAP", err)) == 3
+    run(tmp_path / "other", "seed=1")
+    assert not load_model(tmp_path / "other").neck.weight.equal(load_model(plain_run).neck.weight)
+
+
+def test_true_identities_cannot_influence_training(tmp_path):
+    rows = demo_rows()
+    training = [row for row in rows if row["split"] == "train"]
+    shuffled = random.Random(0).sample([row["identity"] for row in training], len(training))
+    variants = {
+        "true": rows,
+        "shuffled": [
+            row | {"identity": name} for row, name in zip(training, shuffled, strict=True)
+        ],
+        "absent": [{key: row[key] for key in ("path", "camera", "split")} for row in training],
+    }
+    for name, listed in variants.items():
+        data = write_set(tmp_path / f"{name} data", listed)
+        run(tmp_path / name, *data, *STATEFUL, "clustering.camera_aware=true")
+    assert_same(tmp_path / "shuffled", tmp_path / "true")
+    assert_same(tmp_path / "absent", tmp_path / "true")
+    true, wrong, absent = (metrics(tmp_path / name)[0].get("clustering") for name in variants)
+    assert true != wrong and absent is None
+
+
+def test_the_supervised_mode_trains_on_the_true_identities(tmp_path, capsys):
+    rows = demo_rows(train=40)
+    rows[0]["identity"] = ""
+    data = write_set(tmp_path / "data", rows)
+    (record,) = run(tmp_path / "run", *data, ONE_EPOCH, "train.supervised=true")
+    assert (record["clusters"], record["outliers"]) == (4, 1)
+    labels = saved(tmp_path / "run")["targets.rows"][0]
+    assert labels.tolist() == [-1, *(image // 12 for image in range(1, 40))]
+    assert "SUPERVISED" in capsys.readouterr().err
+
+
+def test_the_frames_of_a_track_share_a_label(tmp_path):
+    rows = [row | {"track": row["identity"] + row["camera"]} for row in demo_rows(train=180)]
+    run(tmp_path / "run", *write_set(tmp_path / "data", rows), ONE_EPOCH, "clustering.k1=6")
+    labels = saved(tmp_path / "run")["targets.rows"][0].view(60, 3)
+    assert (labels == labels[:, :1]).all()
+
+
+def test_the_saved_model_is_the_teacher_which_averages_the_weights(tmp_path):
+    average = None
+    for steps, momentum in enumerate([None, 0.1, 0.15]):  # the first is still warming up
+        settings = ["train.steps_per_epoch=1", "train.teacher_momentum=0.15"]
+        run(tmp_path, *settings, f"train.epochs={steps}", "train.learning_rate=0.05")
+        tensors, model = saved(tmp_path), load_file(tmp_path / "model.safetensors")
+        student = {name: tensors[f"network.{name}"].float() for name in model}
+        if average:
+            student = {name: student[name].lerp(average[name], momentum) for name in model}
+        average = student
+        torch.testing.assert_close(model, average, check_dtype=False)
+    assert not model["neck.weight"].equal(tensors["network.neck.weight"])
+
+
+def test_the_schedule_reaches_the_optimiser(tmp_path):
+    settings = ["train.steps_per_epoch=1", "train.schedule=step", "train.decay_epochs=1"]
+    name, states = "network.backbone.model.cls_token", []
+    for epochs in 1, 2:
+        records = run(tmp_path, *settings, f"train.epochs={epochs}", "train.learning_rate=0.01")
+        states.append(saved(tmp_path))
+    assert [record["learning_rate"] for record in records] == pytest.approx([0.01, 0.001])
+    moved = states[0][name] - states[1][name]
+    torch.testing.assert_close(moved, 0.001 * states[1]["optimizer.0.0.momentum_buffer"])
+
+
+@pytest.mark.parametrize("model", [[], RESNET], ids=["vit", "resnet"])
+def test_activation_checkpointing_gives_the_same_result_in_less_memory(tmp_path, model):
+    def kept_for_backward(folder, *settings):
+        sizes = []
+        hooks = (lambda tensor: sizes.append(tensor.numel()) or tensor, lambda tensor: tensor)
+        with torch.autograd.graph.saved_tensors_hooks(*hooks):
+            run(folder, *model, ONE_EPOCH, "train.steps_per_epoch=2", *settings)
+        return sum(sizes)
+
+    plain = kept_for_backward(tmp_path / "plain")
+    assert kept_for_backward(tmp_path / "lean", "train.activation_checkpointing=true") < plain / 2
+    assert_same(tmp_path / "lean", tmp_path / "plain")
+
+
+def test_streamed_images_train_the_same_model(tmp_path, plain_run):
+    run(tmp_path, "data.cache_gb=0")
+    assert_same(tmp_path, plain_run)
+
+
+def test_a_set_smaller_than_a_batch_and_its_neighbour_counts_trains(tmp_path):
+    first, *_, last = demo_rows(query=0, gallery=0)
+    data = write_set(tmp_path / "data", [{"path": row["path"]} for row in [first, last] * 5])
+    settings = ["calibration.k=128", "calibration.temperature=0.001", "clustering.k1=5"]
+    (record,) = run(tmp_path / "run", *data, *settings, ONE_EPOCH, "train.batch_size=64")
+    assert record["clusters"] == 2 and "mean_ap" not in record
+
+
+def test_unscorable_data_is_announced_before_training(tmp_path, capsys):
+    data = write_set(tmp_path / "data", [row | {"camera": "1"} for row in demo_rows()])
+    (record,) = run(tmp_path / "run", *data, ONE_EPOCH)
+    err = capsys.readouterr().err
+    assert err.index("second camera") < err.index("epoch 1/1") and "mean_ap" not in record
