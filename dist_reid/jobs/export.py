@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from dist_reid.console import say
 from dist_reid.encoder import Encoder
@@ -42,7 +41,8 @@ def run_export(model: Path, out: Path, settings: list[str]) -> None:
             verbose=False,
         )
     assert program is not None
-    ClearMetadataAndDocStringPass()(program.model)  # Its stack traces name the user's folders.
+    for node in program.model.graph:
+        node.metadata_props.clear()  # Their stack traces name the user's folders.
     layout = f"float32 RGB from 0 to 255, [batch, 3, {height}, {width}]"
     program.model.metadata_props.update(images=layout, model=fingerprint(network))
     with atomic_write(out) as partial:

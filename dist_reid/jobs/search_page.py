@@ -16,7 +16,7 @@ from dist_reid.files import atomic_write
 
 MAX_PICTURES = 10_000  # About 40 MB.
 MAX_MATCHES = 100
-_AREA = 72 * 144  # Of a tile, in CSS pixels. It takes the shape of the model's input.
+_AREA = 84 * 168  # Of a tile, in CSS pixels. It takes the shape of the model's input.
 
 
 def write_page(
