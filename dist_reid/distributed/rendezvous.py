@@ -76,13 +76,18 @@ def _connect(place: Place) -> Store:
             f"This is one of {place.size} ranks, but they have nowhere to meet. Export MASTER_ADDR"
             " (the first node's name) and MASTER_PORT (a free port on it) before starting them."
         )
+    # torchrun hosts the store itself, so if that does not answer, torchrun has died.
+    hosted = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    patience = timedelta(minutes=1) if hosted else _PATIENCE
     try:
-        return next(dist.rendezvous("env://", place.rank, place.size, timeout=_PATIENCE))[0]
+        store, *_ = next(dist.rendezvous("env://", place.rank, place.size, timeout=patience))
     except dist.DistError as error:
         raise UserError(
             f"The ranks could not meet at {host}:{port}: {str(error).splitlines()[0]}\n"
             "Check MASTER_ADDR, and that no other job uses MASTER_PORT."
         ) from error
+    store.set_timeout(_PATIENCE)
+    return store
 
 
 @contextmanager

@@ -122,29 +122,28 @@ class _Board:
 def _end_with_launcher(stop: threading.Event | None, done: threading.Event) -> None:
     """Save and stop if torchrun or deepspeed dies. Slurm ends the tasks of a dead srun itself."""
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        depth = 1
+        children = [os.getpid()]
     elif "CROSS_RANK" in os.environ:
-        depth = 2  # The deepspeed command starts a helper on each node, which starts the ranks.
+        # The deepspeed command starts a helper on each node, and that starts the ranks.
+        children = [os.getpid(), os.getppid()]
     else:
         return
-    while _ancestors()[:depth] == _ANCESTORS_AT_START[:depth]:
-        if done.wait(_POLL_SECONDS):
-            return
+    with suppress(psutil.NoSuchProcess, ProcessLookupError):
+        parents = {child: psutil.Process(child).ppid() for child in children}
+        while not any(_is_orphan(child, parent) for child, parent in parents.items()):
+            if done.wait(_POLL_SECONDS):
+                return
     if stop:
         stop.set()
     if not done.wait(_ORPHAN_SECONDS):
         os._exit(1)
 
 
-def _ancestors() -> list[int]:
-    """The ids of the parent and the grandparent. They change when either dies."""
-    try:
-        return [os.getppid(), psutil.Process(os.getppid()).ppid()]
-    except psutil.Error:
-        return []
-
-
-_ANCESTORS_AT_START = _ancestors()
+def _is_orphan(child: int, known_parent: int) -> bool:
+    # The parent may have died before we first looked. A child leads its own session or shares
+    # its parent's, unless another process has adopted it.
+    adopted = os.getsid(child) not in (child, os.getsid(known_parent))
+    return adopted or psutil.Process(child).ppid() != known_parent
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import logging
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -31,9 +32,10 @@ from dist_reid.launch.failures import Failure, describe, root_cause
 from dist_reid.launch.local import Result
 from dist_reid.launch.ray_mailbox import Mailbox
 from dist_reid.launch.ray_plan import Capacity, Plan, first_plan, next_plan
-from dist_reid.launch.signals import stop_on_signals
+from dist_reid.launch.signals import keeping_handlers, stop_on_signals
 
-MOST_RESTARTS = 5
+MOST_RESTARTS = 5  # in a row
+_HEALTHY_SECONDS = 1800  # Workers that last this long end the row.
 _POLL_SECONDS = 0.2
 _CONNECT_SECONDS = 10
 
@@ -51,12 +53,12 @@ def run_on_ray(
     After the loss of a worker it is called again, on fewer if need be, and must resume by itself.
     """
     work = partial(function, *arguments)
-    with _connected(address), stop_on_signals() as stop:
+    with stop_on_signals() as stop, _connected(address):
         plan = first = first_plan(_capacity(), ranks, device)
         say(f"Asking Ray for {plan}.")
         restarts = 0
         while True:
-            attempt = _Attempt(work, plan)
+            attempt, began = _Attempt(work, plan), time.monotonic()
             error = attempt.run(stop)
             if attempt.results:
                 return attempt.results[0]
@@ -68,10 +70,13 @@ def run_on_ray(
             if error is None:
                 say(f"Waiting for Ray to find room for {plan}.", "yellow")
                 continue
-            restarts += 1
+            if "ModuleNotFoundError" in error:
+                cause_line = error.rpartition("ModuleNotFoundError: ")[2].partition("\n")[0]
+                raise UserError(f"On a Ray node: {cause_line}. Install dist-reid on every node.")
+            restarts = 1 if time.monotonic() - began > _HEALTHY_SECONDS else restarts + 1
             if restarts > MOST_RESTARTS:
                 raise UserError(f"Ray lost a worker {restarts} times. The last report:\n{error}")
-            say(f"Ray lost a worker. Restarting from the last checkpoint on {plan}.", "yellow")
+            say("Ray lost a worker. Restarting from the last checkpoint.", "yellow")
 
 
 @contextmanager
@@ -79,8 +84,7 @@ def _connected(address: str) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    # Ray's own SIGTERM handler is never removed, unless it is installed within ours.
-    with stop_on_signals():
+    with keeping_handlers():  # Ray installs its own for SIGTERM.
         try:
             _probe(address)
             # The workers' logs stay with Ray. What the user should read comes by the mailbox.
@@ -124,7 +128,7 @@ class _Attempt:
         """Pass on the workers' news until they end. Returns Train's account of a failure."""
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         options = {"num_cpus": 0, "scheduling_strategy": here}
-        mailbox = ray.remote(Mailbox).options(**options).remote()
+        mailbox: Any = ray.remote(Mailbox).options(**options).remote()
         # Train wants a folder for its own records. Our checkpoints are in the run folder.
         with TemporaryDirectory(prefix="dist-reid-", ignore_cleanup_errors=True) as scratch:
             # As a task it can be cancelled, which ends the workers too.
@@ -155,6 +159,7 @@ class _Attempt:
 
 
 def _fit(work: Callable[..., Any], plan: Plan, mailbox: Any, scratch: str) -> str | None:
+    no_retries: dict[str, Any] = {"max_failures": 0, "controller_failure_limit": 0}
     try:
         ray.train.torch.TorchTrainer(
             lambda: _work_as_rank(work, plan, mailbox),
@@ -165,7 +170,7 @@ def _fit(work: Callable[..., Any], plan: Plan, mailbox: Any, scratch: str) -> st
             ),
             run_config=ray.train.RunConfig(
                 storage_path=scratch,
-                failure_config=ray.train.FailureConfig(controller_failure_limit=0),
+                failure_config=ray.train.FailureConfig(**no_retries),
             ),
         ).fit()
     except ray.train.TrainingFailedError as error:

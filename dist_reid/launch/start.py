@@ -16,10 +16,9 @@ from dist_reid.launch.local import check_ranks, run_locally
 from dist_reid.launch.outside import run_as_rank
 from dist_reid.launch.signals import stop_on_signals
 from dist_reid.recipes import override
-from dist_reid.training.loop import train
 from dist_reid.training.run_folder import default_folder
 
-_SMALLEST_AUTO_BATCH = 16
+_SMALLEST_AUTO_BATCH = 64  # It divides the others.
 
 
 @dataclass(frozen=True)
@@ -54,15 +53,17 @@ def fit(
     arguments = (config, folder)
     if place := _given_place(ranks, ray):
         with stop_on_signals() as stop:
-            return Run(folder, run_as_rank(train, arguments, place, config.device, stop))
+            return Run(folder, run_as_rank(_train, arguments, place, config.device, stop))
     if ray or in_ray_job():
         from dist_reid.launch.ray_train import run_on_ray
 
         batch = config.train.batch_size
         batch = _SMALLEST_AUTO_BATCH if batch == "auto" else batch
-        return Run(folder, run_on_ray(train, arguments, ray or "auto", ranks, config.device, batch))
+        return Run(
+            folder, run_on_ray(_train, arguments, ray or "auto", ranks, config.device, batch)
+        )
     with stop_on_signals() as stop:
-        return Run(folder, run_locally(train, arguments, ranks, config.device, stop.is_set))
+        return Run(folder, run_locally(_train, arguments, ranks, config.device, stop.is_set))
 
 
 def run_doctor(ranks: int | None = None) -> None:
@@ -72,6 +73,13 @@ def run_doctor(ranks: int | None = None) -> None:
     else:
         default = torch.cuda.device_count() or 2  # A collective needs two to prove anything.
         run_locally(doctor.examine, (), default if ranks is None else ranks, "auto")
+
+
+def _train(*arguments: Any) -> list[dict[str, Any]]:
+    # Seconds of imports, which only a rank needs, and during which a signal must not kill it.
+    from dist_reid.training.loop import train
+
+    return train(*arguments)
 
 
 def _given_place(ranks: int | None, ray: str | None) -> Place | None:
