@@ -54,15 +54,16 @@ touch "$log"
 head=$(scontrol show node "$SLURMD_NODENAME" | grep -oP 'NodeAddr=\K\S+')
 head=$(getent ahostsv4 "$head" | awk 'NR == 1 { print $1 }')
 port=$(free_port)
+export RAY_ADDRESS=$head:$port  # Else Ray Train looks among the node's processes, other jobs' too.
 
 start_ray 1 --nodelist="$SLURMD_NODENAME" --head --node-ip-address="$head" --port="$port" \
     --ray-client-server-port="$(free_port)" --include-dashboard=false --dashboard-host=127.0.0.1 \
     --temp-dir="$folder"
 if ((SLURM_JOB_NUM_NODES > 1)); then
-    start_ray $((SLURM_JOB_NUM_NODES - 1)) --exclude="$SLURMD_NODENAME" --address="$head:$port"
+    start_ray $((SLURM_JOB_NUM_NODES - 1)) --exclude="$SLURMD_NODENAME" --address="$RAY_ADDRESS"
 fi
 
-python -m dist_reid.train --ray "$head:$port" \
+python -m dist_reid.train --ray "$RAY_ADDRESS" \
     --ranks $((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE)) "$@" &
 run=$!
 
