@@ -4,6 +4,8 @@ import sys
 import pytest
 import torch
 import yaml
+from support.namespace import loopback_namespace
+from support.processes import start
 from support.tiny import TINY
 from support.tiny_models import tiny_network
 
@@ -77,3 +79,17 @@ def test_a_mistake_ends_in_a_line_or_two(tmp_path, capsys, arguments, words):
     message = err[err.index("error: ") :]
     assert not out and len(message.splitlines()) <= 2
     assert all(word in message for word in words), message
+
+
+def test_a_bad_setting_under_a_launcher_is_told_once():
+    place = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
+    place |= {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+    with loopback_namespace() as inside:
+        command = (*inside, sys.executable, "-m", "dist_reid.train", "train.epoch=3")
+        with (
+            start(*command, variables=place | {"RANK": "0"}) as first,
+            start(*command, variables=place | {"RANK": "1"}) as second,
+        ):
+            assert (first.finish(), second.finish()) == (1, 1)
+            output = first.output + second.output
+    assert output.count("Did you mean train.epochs?") == 1 and "Traceback" not in output

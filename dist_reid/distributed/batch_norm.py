@@ -32,6 +32,23 @@ class GroupedBatchNorm(nn.Module):
         if not self.training:
             statistics = self.running_mean, self.running_var
             return F.batch_norm(inputs, *statistics, self.weight, self.bias, eps=self.eps)
+        if len(inputs) % self.group_size:
+            return self._across_ranks(inputs)
+        return self._within_rank(inputs)
+
+    def _within_rank(self, inputs: Tensor) -> Tensor:
+        """This rank has whole groups, so torch's fused kernel serves."""
+        outputs, found = [], []
+        for group in inputs.split(self.group_size) if len(inputs) > self.group_size else [inputs]:
+            # With a momentum of 1, these become the group's own statistics.
+            mean, variance = torch.zeros_like(self.running_mean), torch.ones_like(self.running_var)
+            affine = self.weight, self.bias
+            outputs.append(F.batch_norm(group, mean, variance, *affine, True, 1.0, self.eps))
+            found.append(torch.stack([mean, variance]))
+        self._track(*self.world.gather_batch(torch.stack(found)).unbind(dim=1))
+        return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+
+    def _across_ranks(self, inputs: Tensor) -> Tensor:
         count, channels = inputs.shape[:2]
         values = inputs.float().reshape(count, channels, -1)
         per_image = torch.stack(torch.var_mean(values, dim=2, correction=0), dim=1)
@@ -39,7 +56,8 @@ class GroupedBatchNorm(nn.Module):
         within, means = grouped.unbind(dim=2)  # [groups, group_size, channels]
         between, mean = torch.var_mean(means, dim=1, correction=0)
         variance = within.mean(dim=1) + between
-        self._track(mean, variance, self.group_size * values.shape[2])
+        samples = self.group_size * values.shape[2]
+        self._track(mean, variance * samples / (samples - 1))
 
         scale = self.weight * (variance + self.eps).rsqrt()
         affine = torch.stack([scale, self.bias - mean * scale], dim=1)  # [groups, 2, channels]
@@ -48,8 +66,9 @@ class GroupedBatchNorm(nn.Module):
         return torch.addcmul(shift, values, scale).view(inputs.shape).to(inputs.dtype)
 
     @torch.no_grad()
-    def _track(self, mean: Tensor, variance: Tensor, samples: int) -> None:
+    def _track(self, mean: Tensor, variance: Tensor) -> None:
+        """Each is [groups, channels], for the whole batch. The variance is the unbiased one."""
         # The autograd engine runs a forward pass only to recompute checkpointed activations.
         if torch._C._current_graph_task_id() == -1:
             self.running_mean.lerp_(mean.mean(dim=0), self.momentum)
-            self.running_var.lerp_(variance.mean(dim=0) * samples / (samples - 1), self.momentum)
+            self.running_var.lerp_(variance.mean(dim=0), self.momentum)

@@ -46,9 +46,9 @@ def train(
                 f"The run in {out} is past epoch {plan.epochs} already. Raise train.epochs to "
                 "extend it, or choose another --out."
             )
-        world.on_first(lambda: run_folder.write_config(out, config))
         learner = Learner(network, config, plan, world, saved)
         del saved  # a second copy of the weights and the optimiser
+        world.on_first(lambda: run_folder.write_config(out, config))  # once nothing can refuse it
         monitor = Monitor(truth, config, plan, out, world)
         monitor.announce(learner)
         _run(Epochs(config, plan, out, world, images, learner, monitor, state, stop_requested))
@@ -57,11 +57,13 @@ def train(
 
 
 def _newest_checkpoint(out: Path, world: World) -> Checkpoint | None:
-    path = world.on_first(lambda: newest_sound(out / "checkpoints"))
-    if path is None:
-        world.on_first(lambda: run_folder.check_unused(out))
-        return None
-    return world.on_each(lambda: load_checkpoint(path))
+    if path := world.on_first(lambda: newest_sound(out / "checkpoints")):
+        saved = world.on_each(lambda: load_checkpoint(path))
+        if State.has_begun(saved):
+            return saved
+        world.on_first(path.unlink)  # so that whoever stopped at once can change the settings
+    world.on_first(lambda: run_folder.check_unused(out))
+    return None
 
 
 def _network(saved: Checkpoint | None, config: Config) -> Network:

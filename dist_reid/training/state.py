@@ -38,6 +38,11 @@ class State:
             targets=restore_targets(targets, config.memory, world) if targets else None,
         )
 
+    @staticmethod
+    def has_begun(saved: Checkpoint) -> bool:
+        position = saved.facts["position"]
+        return bool(position["step"] or position["records"])
+
     def save(self, folder: Path, learner: Learner, config: Config, world: World) -> None:
         if not learner.is_finite():
             raise diverged(self.step)

@@ -10,9 +10,10 @@ from dist_reid.distributed.world import World
 ALONE = World.alone(torch.device("cpu"))
 
 
+@pytest.mark.parametrize("way", ["forward", "_across_ranks"])
 @pytest.mark.parametrize("group_size", [12, 4])
 @pytest.mark.parametrize("shape", [(12, 5), (12, 5, 3, 2)])
-def test_each_group_is_normalised_as_torch_would(shape, group_size):
+def test_each_group_is_normalised_as_torch_would(shape, group_size, way):
     torch.manual_seed(0)
     plain = (nn.BatchNorm1d if len(shape) == 2 else nn.BatchNorm2d)(5)
     nn.init.normal_(plain.weight), nn.init.normal_(plain.bias)
@@ -21,7 +22,7 @@ def test_each_group_is_normalised_as_torch_would(shape, group_size):
     copies = [deepcopy(plain) for _ in range(12 // group_size)]
     groups = inputs.split(group_size)
 
-    ours, theirs = grouped(inputs), torch.cat([plain(group) for group in groups])
+    ours, theirs = getattr(grouped, way)(inputs), torch.cat([plain(group) for group in groups])
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(
         torch.autograd.grad(ours, [inputs, *grouped.parameters()], upstream),

@@ -3,6 +3,7 @@ from support.labelling import ALONE
 from support.runs import assert_same, contents, run
 
 from dist_reid import UserError, load_config
+from dist_reid.errors import Interrupted
 from dist_reid.training.run_folder import claimed, default_folder
 
 
@@ -27,9 +28,11 @@ def test_another_programs_files_are_left_alone(tmp_path, name):
     assert [path.read_text() for path in theirs] == ["theirs"] * 2
 
 
-def test_a_run_that_saved_nothing_can_be_corrected(tmp_path, plain_run):
+def test_a_run_that_failed_or_stopped_before_its_first_step_can_be_corrected(tmp_path, plain_run):
     with pytest.raises(UserError, match="two clusters"):
         run(tmp_path, "clustering.eps=0.99")
+    with pytest.raises(Interrupted):
+        run(tmp_path, "seed=1", stop_at=0)
     run(tmp_path)
     assert_same(tmp_path, plain_run)
 
