@@ -67,6 +67,8 @@ class ModelConfig(Section):
     """Of each colour. A weights file brings its own."""
     stripes: int = Field(0, ge=0, le=16)
     """Horizontal bands whose mean features join the embedding."""
+    whiten: bool = False
+    """Each epoch, fit a last linear map that shrinks the spread within clusters."""
     drop_path: float = Field(0, ge=0, lt=1)
     """Stochastic depth at a ViT's last block."""
     norm_group: Positive | Auto = "auto"

@@ -22,6 +22,10 @@ from dist_reid.ops.search import Backend
 
 __all__ = ["cluster", "cluster_neighbors", "dbscan", "encode", "jaccard_graph"]
 
+# Rows that share j of their k2 averaged rows are exactly 1 - j / (2 k2 - j) apart: 0.5 or 0.8 for
+# k2 = 6. At such an eps, rounding alone would decide whether they are neighbours.
+EPS_SLACK = 2e-6
+
 
 def cluster(
     features: Array,
@@ -49,7 +53,7 @@ def cluster(
     lists = cluster_neighbors(rows, range(len(rows)), k1=k1, cameras=cameras, backend=backend)
     encoding = encode(rows.cpu(), lists.cpu(), k2=k2, camera_aware=cameras is not None)
     del rows, lists  # the graph needs the memory
-    return like(dbscan(jaccard_graph(encoding, eps), eps, min_samples), features)
+    return like(label_encoding(encoding, eps, min_samples), features)
 
 
 def cluster_neighbors(
@@ -70,6 +74,11 @@ def cluster_neighbors(
         for k, same in [(same_camera_k1, True), (other_camera_k1, False)]
     ]
     return torch.cat(lists, dim=1)
+
+
+def label_encoding(encoding: csr_array, eps: float, min_samples: int) -> np.ndarray:
+    reach = min(eps + EPS_SLACK, (eps + 1) / 2)
+    return dbscan(jaccard_graph(encoding, reach), reach, min_samples)
 
 
 def dbscan(graph: csr_array, eps: float, min_samples: int) -> np.ndarray:

@@ -16,7 +16,7 @@ _HARDEST_PROXIES = 50
 
 
 class ClusterMemory:
-    """Call `loss`, then its backward pass, then `update`. Neither waits for a GPU."""
+    """Call `loss`, then its backward pass, then `update`. Only `sequential` waits for a GPU."""
 
     def __init__(
         self, bank: Array, *, temperature: float = 0.05, momentum: float = 0.2, rule: Rule = "hard"

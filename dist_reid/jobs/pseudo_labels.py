@@ -11,7 +11,7 @@ from dist_reid.algorithms import radius
 from dist_reid.algorithms.arrays import like, unit_rows
 from dist_reid.algorithms.calibration import calibrate_rows
 from dist_reid.algorithms.cameras import standardize_by_camera
-from dist_reid.algorithms.clustering import cluster_neighbors, dbscan, encode, jaccard_graph
+from dist_reid.algorithms.clustering import cluster_neighbors, encode, jaccard_graph, label_encoding
 from dist_reid.algorithms.memory import group_sums
 from dist_reid.config import CalibrationConfig, ClusteringConfig, Config
 from dist_reid.distributed.world import World
@@ -96,8 +96,7 @@ def _cluster(
         encoding = encode(rows.cpu(), lists.cpu(), k2=settings.k2, camera_aware=cameras is not None)
         if settings.eps == "auto":
             return radius.choose_eps(jaccard_graph(encoding, radius.WIDEST), settings.min_samples)
-        graph = jaccard_graph(encoding, settings.eps)
-        return settings.eps, dbscan(graph, settings.eps, settings.min_samples)
+        return settings.eps, label_encoding(encoding, settings.eps, settings.min_samples)
 
     return world.on_first(on_first)
 

@@ -62,7 +62,7 @@ class ViT(nn.Module):
         if not self.stripes:
             return tokens
         patches = tokens[:, model.num_prefix_tokens :].unflatten(1, self.grid)
-        return torch.cat([tokens[:, :1], _stripe_means(patches.mean(dim=2), self.stripes)], dim=1)
+        return torch.cat([tokens[:, :1], _stripe_means(patches, self.stripes)], dim=1)
 
 
 class ResNet(nn.Module):
@@ -85,21 +85,17 @@ class ResNet(nn.Module):
 
     def forward(self, images: Tensor, keep: None) -> Tensor:
         cubes = self.model.forward_features(images).float().clamp(min=1e-6) ** 3
-        rows = cubes.mean(dim=3).transpose(1, 2)  # [b, height, width]
-        means = rows.mean(dim=1, keepdim=True)
+        means = cubes.mean(dim=(2, 3))[:, None]
         if self.stripes:
-            means = torch.cat([means, _stripe_means(rows, self.stripes)], dim=1)
+            means = torch.cat([means, _stripe_means(cubes.movedim(1, 3), self.stripes)], dim=1)
         return means ** (1 / 3)
 
 
 def _run_block(block: Any, tokens: Tensor, keep: Tensor | None, class_only: bool) -> Tensor:
     """timm's block, with the caller's stochastic depth, and if asked for the class token alone."""
-    normed = block.norm1(tokens)
-    if class_only:
-        tokens, attended = tokens[:, :1], _class_attention(block.attn, normed)
-    else:
-        attended = block.attn(normed)
-    tokens = tokens + _scaled(block.ls1(attended), keep, 0)
+    wanted = 1 if class_only else tokens.shape[1]
+    attended = _attend(block.attn, block.norm1(tokens), wanted)
+    tokens = tokens[:, :wanted] + _scaled(block.ls1(attended), keep, 0)
     return tokens + _scaled(block.ls2(block.mlp(block.norm2(tokens))), keep, 1)
 
 
@@ -107,17 +103,26 @@ def _scaled(branch: Tensor, keep: Tensor | None, which: int) -> Tensor:
     return branch if keep is None else branch * keep[which, :, None, None]
 
 
-def _class_attention(attention: Any, tokens: Tensor) -> Tensor:
+def _attend(attention: Any, tokens: Tensor, wanted: int) -> Tensor:
+    """timm's attention, for the first `wanted` tokens."""
     qkv = attention.qkv(tokens).unflatten(2, (3, attention.num_heads, -1))
     query, key, value = qkv.permute(2, 0, 3, 1, 4)  # each [b, heads, tokens, head width]
-    query, key = attention.q_norm(query[:, :, :1]), attention.k_norm(key)
-    mixed = F.scaled_dot_product_attention(query, key, value)
+    query, key = attention.q_norm(query[:, :, :wanted]), attention.k_norm(key)
+    if tokens.is_cpu and query.dtype == torch.bfloat16:
+        # The fused kernel misses oneDNN's bf16 products, and takes several times as long.
+        mixed = ((query * attention.scale) @ key.mT).softmax(dim=3) @ value
+    else:
+        mixed = F.scaled_dot_product_attention(query, key, value)
     return attention.proj(attention.norm(mixed.transpose(1, 2).flatten(2)))
 
 
-def _stripe_means(rows: Tensor, stripes: int) -> Tensor:
-    """[b, height, width] -> [b, stripes, width]. Stripes overlap where they do not divide."""
-    height = rows.shape[1]
+def _stripe_means(grid: Tensor, stripes: int) -> Tensor:
+    """[b, rows, columns, d] -> [b, stripes, d]. Stripes overlap where they do not divide."""
+    height, columns = grid.shape[1:3]
+    # A crop's sides are mostly background, so its middle counts most.
+    places = (torch.arange(columns, device=grid.device) + 0.5) / columns
+    window = torch.sin(torch.pi * places) ** 2
+    rows = (grid * (window / window.sum())[:, None]).sum(dim=2)
     spans = [(i * height // stripes, -(-(i + 1) * height // stripes)) for i in range(stripes)]
     return torch.stack([rows[:, top:bottom].mean(dim=1) for top, bottom in spans], dim=1)
 

@@ -1,9 +1,13 @@
 """Pixels in, unit embeddings out."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dist_reid.algorithms.whitening import Whitening
 from dist_reid.models.backbones import build_backbone
 from dist_reid.models.spec import ModelSpec
 
@@ -11,19 +15,38 @@ from dist_reid.models.spec import ModelSpec
 class Network(nn.Module):
     gain: Tensor
     offset: Tensor
+    centre: Tensor
+    whitening: Tensor
 
     def __init__(self, spec: ModelSpec, *, pretrained: bool = False):
         super().__init__()
         self.spec = spec
         self.backbone = build_backbone(spec, pretrained)
-        self.width = self.backbone.width * (1 + spec.stripes)
+        parts = 1 + spec.stripes
+        self.width = self.backbone.width * parts
         self.neck = nn.BatchNorm1d(self.width)
         self.neck.bias.requires_grad_(False)
         mean, std = torch.tensor([spec.mean, spec.std]).view(2, 3, 1, 1)
         self.register_buffer("gain", 1 / (255 * std), persistent=False)
         self.register_buffer("offset", -mean / std, persistent=False)
+        self._whitens = spec.whiten
+        if spec.whiten:
+            self.register_buffer("centre", torch.zeros(self.width))
+            self.register_buffer("whitening", torch.eye(self.backbone.width).repeat(parts, 1, 1))
 
     def forward(self, pixels: Tensor, keep: Tensor | None = None) -> Tensor:
-        """[b, 3, height, width] from 0 to 255 -> fp32 [b, width]."""
+        """[b, 3, height, width] from 0 to 255 -> fp32 [b, width]. Training sees no whitening."""
         features = self.backbone(torch.addcmul(self.offset, pixels, self.gain), keep)
-        return F.normalize(self.neck(features.flatten(1)), dim=1)
+        embeddings = F.normalize(self.neck(features.flatten(1)), dim=1)
+        if self.training or not self._whitens:
+            return embeddings
+        with torch.autocast(pixels.device.type, enabled=False):
+            return Whitening(self.centre, self.whitening)(embeddings)
+
+    @contextmanager
+    def unwhitened(self) -> Iterator["Network"]:
+        self._whitens = False
+        try:
+            yield self
+        finally:
+            self._whitens = self.spec.whiten

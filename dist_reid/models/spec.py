@@ -17,3 +17,4 @@ class ModelSpec(BaseModel):
     std: tuple[float, float, float]
     stem: Literal["patch", "ics"] = "patch"
     stripes: int = 0
+    whiten: bool = False

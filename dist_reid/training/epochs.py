@@ -13,10 +13,11 @@ from dist_reid.console import progress
 from dist_reid.distributed.world import World
 from dist_reid.errors import Interrupted, UserError
 from dist_reid.jobs.embedding import embed_store
-from dist_reid.jobs.pseudo_labels import PseudoLabels, assign_labels
+from dist_reid.jobs.pseudo_labels import PseudoLabels
 from dist_reid.training.batches import epoch_batches
 from dist_reid.training.curves import write_curves
 from dist_reid.training.inputs import TrainingImages
+from dist_reid.training.labelling import label_images
 from dist_reid.training.learner import Learner
 from dist_reid.training.monitor import Monitor, Record, timed
 from dist_reid.training.plan import Plan, learning_rate
@@ -90,10 +91,11 @@ class Epochs:
 
     def _label(self, epoch: int) -> tuple[Record, Targets]:
         config, images, learner, world = self.config, self.images, self.learner, self.world
+        previous = self.state.targets.labels if self.state.targets else None
         seconds: dict[str, float] = {}
-        with timed(seconds, "embed"):
+        with timed(seconds, "embed"), learner.teacher.unwhitened() as network:
             features = embed_store(
-                learner.teacher,
+                network,
                 images.store,
                 world,
                 learner.dtype,
@@ -101,10 +103,7 @@ class Epochs:
                 self.stop_requested,
             )
         with timed(seconds, "cluster"):
-            if images.given_labels is None:
-                found = assign_labels(features, images.cameras, images.tracks, config, world)
-            else:
-                found = PseudoLabels(images.given_labels, None, features)
+            found, features = label_images(features, previous, images, learner, config, world)
             _check_clusters(found, epoch)
             labels = found.labels
             targets = start_targets(
@@ -112,7 +111,6 @@ class Epochs:
             )
         seconds["calibrate"] = found.calibration_seconds
         seconds["cluster"] -= found.calibration_seconds
-        previous = self.state.targets.labels if self.state.targets else None
         record = self.monitor.describe(found, features, previous, epoch)
         return record | {"seconds": seconds}, targets
 

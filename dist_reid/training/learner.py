@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dist_reid.algorithms.whitening import Whitening
 from dist_reid.config import Config
 from dist_reid.distributed.batch_norm import group_batch_norms
 from dist_reid.distributed.world import World
 from dist_reid.errors import UserError
 from dist_reid.models.backbones import ViT
-from dist_reid.models.inference import choose_dtype
+from dist_reid.models.inference import choose_dtype, keep_freed_memory
 from dist_reid.models.network import Network
 from dist_reid.models.spec import ModelSpec
 from dist_reid.models.storage import load_model
@@ -36,10 +37,13 @@ def starting_network(config: Config) -> Network:
             spec = ModelSpec(**settings.model_dump(include=set(ModelSpec.model_fields)))
             return Network(spec, pretrained=settings.weights == "pretrained")
         loaded = load_model(Path(settings.weights), input_size=settings.input_size)
-        if loaded.spec.stripes == settings.stripes:
+        head = {"stripes": settings.stripes, "whiten": settings.whiten}
+        if loaded.spec == loaded.spec.model_copy(update=head):
             return loaded
-        network = Network(loaded.spec.model_copy(update={"stripes": settings.stripes}))
+        network = Network(loaded.spec.model_copy(update=head))
         network.backbone.load_state_dict(loaded.backbone.state_dict())
+        if network.width == loaded.width:
+            network.neck.load_state_dict(loaded.neck.state_dict())
         return network
 
 
@@ -49,6 +53,8 @@ class Learner:
     ):
         self.settings, self.plan, self.world = config.train, plan, world
         self.dtype = choose_dtype(config.train.precision, world.device)
+        if world.device.type == "cpu":
+            keep_freed_memory()
         self.network = network.to(world.device)
         self.teacher = deepcopy(network) if config.train.teacher_momentum else network
         if saved:
@@ -79,6 +85,11 @@ class Learner:
             momentum = min(self.settings.teacher_momentum, (1 + step) / (10 + step))
             torch._foreach_lerp_(self._averages, self._weights, 1 - momentum)
         return loss.detach()
+
+    def set_whitening(self, whitening: Whitening) -> None:
+        for network in self.network, self.teacher:
+            network.centre.copy_(whitening.centre)
+            network.whitening.copy_(whitening.matrices)
 
     def is_finite(self) -> bool:
         return bool(torch.stack(torch._foreach_norm(self._weights)).isfinite().all())

@@ -1,0 +1,47 @@
+"""An epoch's labels, and the whitening that is fitted in turn with them."""
+
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+
+from dist_reid.algorithms.whitening import Whitening, fit_whitening, standardize
+from dist_reid.config import Config
+from dist_reid.distributed.world import World
+from dist_reid.jobs.pseudo_labels import PseudoLabels, assign_labels
+from dist_reid.training.inputs import TrainingImages
+from dist_reid.training.learner import Learner
+
+_FIRST_ROUNDS = 4  # of whitening and clustering, before any training
+
+
+def label_images(
+    features: Tensor,
+    previous: np.ndarray | None,
+    images: TrainingImages,
+    learner: Learner,
+    config: Config,
+    world: World,
+) -> tuple[PseudoLabels, Tensor]:
+    """The labels, and the features that were clustered. `features` are not yet whitened."""
+
+    def label(rows: Tensor) -> PseudoLabels:
+        if images.given_labels is not None:
+            return PseudoLabels(images.given_labels, None, rows)
+        return assign_labels(rows, images.cameras, images.tracks, config, world)
+
+    def fit(labels: np.ndarray | None) -> Whitening:
+        parts = 1 + config.model.stripes
+        fitted = world.on_first(lambda: [t.cpu() for t in fit_whitening(features, labels, parts)])
+        return Whitening(*(tensor.to(world.device) for tensor in fitted))
+
+    if not config.model.whiten:
+        return label(features), features
+    whitening = fit(previous)
+    for _ in range(_FIRST_ROUNDS if previous is None else 1):
+        whitened = whitening(features)
+        found = label(whitened)
+        whitening = fit(found.labels)
+    learner.set_whitening(whitening)
+    # The loss sees the features as the neck standardises them in training, without whitening.
+    return replace(found, centres_from=standardize(features)), whitened
