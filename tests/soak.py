@@ -35,11 +35,11 @@ SETTINGS += ["train.teacher_momentum=0.5", "memory.proxy_weight=0.5"]  # More st
 PHASES = {
     "caching": "dist_reid.data.store:_build",
     "starting": "dist_reid.training.learner:Learner.__init__",
-    "embedding": "dist_reid.training.epochs:embed_store",
-    "clustering": "dist_reid.training.epochs:assign_labels",
+    "embedding": "dist_reid.jobs.embedding:embed_store",
+    "clustering": "dist_reid.jobs.pseudo_labels:assign_labels",
     "stepping": "dist_reid.training.learner:Learner.step",
-    "saving": "dist_reid.training.state:save_checkpoint",
-    "logging": "dist_reid.training.epochs:write_metrics",
+    "saving": "dist_reid.training.checkpoints:save_checkpoint",
+    "logging": "dist_reid.training.run_folder:write_metrics",
     "finishing": "dist_reid.training.loop:_write_results",
 }
 BETWEEN = "between"
@@ -107,7 +107,10 @@ def announce(phase, target, pipe):
         os.write(pipe, f"{BETWEEN} {time.monotonic()}\n".encode())
         return result
 
-    setattr(pkgutil.resolve_name(f"{module}:{owner}"), name, announced)
+    importers = [loaded for key, loaded in sys.modules.items() if key.startswith("dist_reid.")]
+    for holder in pkgutil.resolve_name(f"{module}:{owner}"), *importers:
+        if vars(holder).get(name) is function:
+            setattr(holder, name, announced)
 
 
 def undisturbed(out):
