@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dist_reid.algorithms import radius
 from dist_reid.algorithms.arrays import like, unit_rows
 from dist_reid.algorithms.calibration import calibrate_rows
 from dist_reid.algorithms.cameras import standardize_by_camera
-from dist_reid.algorithms.clustering import cluster_neighbors, encode, jaccard_graph, label_encoding
+from dist_reid.algorithms.clustering import cluster_neighbors, encode, label_encoding
 from dist_reid.algorithms.memory import group_sums
+from dist_reid.algorithms.radius import choose_eps
 from dist_reid.config import CalibrationConfig, ClusteringConfig, Config
 from dist_reid.distributed.world import World
 
@@ -95,7 +95,7 @@ def _cluster(
     def on_first() -> tuple[float, np.ndarray]:
         encoding = encode(rows.cpu(), lists.cpu(), k2=settings.k2, camera_aware=cameras is not None)
         if settings.eps == "auto":
-            return radius.choose_eps(jaccard_graph(encoding, radius.WIDEST), settings.min_samples)
+            return choose_eps(rows, encoding, settings.min_samples)
         return settings.eps, label_encoding(encoding, settings.eps, settings.min_samples)
 
     return world.on_first(on_first)
