@@ -3,7 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from support.runs import run
 
+from dist_reid.errors import Interrupted
 from dist_reid.training import pace
 from dist_reid.training.plan import Plan
 
@@ -34,3 +36,10 @@ def test_time_left_ignores_the_first_epoch_and_counts_evaluations(clock):
         clock.now += seconds
         left.append(timer.after_epoch(epoch, evaluating))
     assert left == [None, timedelta(seconds=80 + 4 * 3), timedelta(seconds=70 + 4 * 3)]
+
+
+def test_a_long_run_says_so_before_it_embeds_anything(tmp_path, capsys):
+    with pytest.raises(Interrupted, match="after step 0"):
+        run(tmp_path, "train.steps_per_epoch=1000000000", stop_at=0)
+    err = capsys.readouterr().err
+    assert "First guess" in err and "A GPU would be far quicker" in err
