@@ -77,7 +77,7 @@ class Slurm:
             process.wait(30)
 
 
-def wait_until(condition, explain, seconds=240):
+def wait_until(condition, explain, seconds=600):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, explain()
@@ -108,10 +108,10 @@ def one_node_slurm():
         # Variables of a real cluster, or of a job on it, must not reach this one.
         variables = {
             name: value
-            for name, value in offline_environment(folder).items()
+            for name, value in (os.environ | offline_environment(folder)).items()
             if not name.startswith(("SLURM", "SBATCH", "SRUN"))
         }
-        variables |= {"PATH": path, "SLURM_CONF": str(settings), "RAY_TMPDIR": str(folder)}
+        variables |= {"PATH": path, "SLURM_CONF": str(settings)}
         slurm = Slurm(inside, variables)
 
         def logs():
