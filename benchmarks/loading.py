@@ -19,7 +19,11 @@ def cases() -> list[Case]:
             partial(_ours, size, route == "cached"),
             {"Pillow and torchvision": partial(_pillow, size)},
         )
-        for size, route in [((256, 128), "cached"), ((256, 128), "streamed"), ((384, 192), "cached")]
+        for size, route in [
+            ((256, 128), "cached"),
+            ((256, 128), "streamed"),
+            ((384, 192), "cached"),
+        ]
     ]
 
 
@@ -37,19 +41,24 @@ def _ours(size: tuple[int, int], cached: bool):
     import numpy as np
     import torch
 
+    from dist_reid import load_config
     from dist_reid.config import AugmentationConfig
     from dist_reid.data.augmentation import Changes, augment, draw_changes
     from dist_reid.data.store import open_store
+    from dist_reid.models.inference import keep_freed_memory
+    from dist_reid.training.learner import starting_network
 
     store = open_store(_images(), size, cache_gb=8, skip_unreadable=False)
     store = store if cached else replace(store, pixels=None)
-    rng, ones = np.random.default_rng(0), torch.ones(3, 1, 1)
+    rng, fill = np.random.default_rng(0), torch.full([3], 128, dtype=torch.uint8)
+    tiny = ["model.input_size={}x{}".format(*size)]
+    network = starting_network(load_config("demo", tiny))
+    keep_freed_memory()  # as training does
 
     def load() -> None:
         for rows in rng.permutation(IMAGES).reshape(-1, BATCH):
             changes = map(torch.from_numpy, draw_changes(AugmentationConfig(), BATCH, size, rng))
-            pixels = augment(torch.from_numpy(store.take(rows)), Changes(*changes), ones.flatten())
-            torch.addcmul(ones, pixels, ones)  # the network's normalisation, which the peer includes
+            network.normalize(augment(torch.from_numpy(store.take(rows)), Changes(*changes), fill))
 
     return partial(_rate, load)
 

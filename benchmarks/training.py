@@ -27,7 +27,11 @@ def cases() -> list[Case]:
             partial(_ours, *shape),
             {
                 "bare timm, bf16": partial(_bare_timm, *shape, "bfloat16"),
-                **({"bare timm, fp32": partial(_bare_timm, *shape, "float32")} if shape[4] == "cpu" else {}),
+                **(
+                    {"bare timm, fp32": partial(_bare_timm, *shape, "float32")}
+                    if shape[4] == "cpu"
+                    else {}
+                ),
             },
             device=shape[4],
         )
@@ -80,7 +84,9 @@ def _ours(backbone: str, size: tuple[int, int], batch: int, steps: int, device: 
     return _warmed(epoch, steps, batch)
 
 
-def _bare_timm(backbone: str, size: tuple[int, int], batch: int, steps: int, device: str, dtype: str):
+def _bare_timm(
+    backbone: str, size: tuple[int, int], batch: int, steps: int, device: str, dtype: str
+):
     import timm
     import torch
 

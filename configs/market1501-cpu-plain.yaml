@@ -1,4 +1,4 @@
-# The yardstick with plain Cluster-Contrast: the first row of the ablations.
+# The yardstick with plain Cluster-Contrast, as a baseline.
 data: {train_identities: "0:150", test_identities: "0:100"}
 model: {input_size: 128x64, drop_path: 0.1}
 augmentation: {pad: 5}

@@ -82,12 +82,6 @@ class AugmentationConfig(Section):
     """The largest shift, in pixels."""
     erase: Share = 0.5
     """The chance of erasing a rectangle."""
-    brightness: Share = 0
-    """The largest change of brightness, as a logarithm."""
-    tint: Share = 0
-    """The largest change of each colour's gain, as a logarithm."""
-    zoom: Share = 0
-    """The largest change of scale along each axis, as a logarithm."""
 
 
 class CalibrationConfig(Section):

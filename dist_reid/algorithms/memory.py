@@ -19,7 +19,12 @@ class ClusterMemory:
     """Call `loss`, then its backward pass, then `update`. Only `sequential` waits for a GPU."""
 
     def __init__(
-        self, bank: Array, *, temperature: float = 0.05, momentum: float = 0.2, rule: Rule = "hard"
+        self,
+        bank: Tensor | np.ndarray,
+        *,
+        temperature: float = 0.05,
+        momentum: float = 0.2,
+        rule: Rule = "hard",
     ):
         if rule not in get_args(Rule):
             raise UserError(f"rule must be one of {', '.join(get_args(Rule))}, not {rule!r}.")

@@ -41,8 +41,9 @@ def assign_labels(
     if config.data.use_cameras and cameras is not None and cameras.min() != cameras.max():
         seen_by = like(cameras, features)
     rows = features
-    if standardized := settings.standardize and seen_by is not None:
-        rows = standardize_by_camera(rows, like(cameras, features))
+    if settings.standardize and seen_by is not None:
+        rows = standardize_by_camera(rows, seen_by)
+    standardized = rows is not features
 
     row_of = None  # each image's row, where a track has one row in all
     if settings.use_tracks and tracks is not None:

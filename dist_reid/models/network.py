@@ -26,7 +26,9 @@ class Network(nn.Module):
         self.width = self.backbone.width * parts
         self.neck = nn.BatchNorm1d(self.width)
         self.neck.bias.requires_grad_(False)
-        mean, std = torch.tensor([spec.mean, spec.std]).view(2, 3, 1, 1)
+        # [3, 1, width], laid out as a row of pixels is, so that a CPU can vectorise along it.
+        by_column = torch.tensor([spec.mean, spec.std])[:, None].repeat(1, spec.input_size[1], 1)
+        mean, std = by_column.mT[:, :, None]
         self.register_buffer("gain", 1 / (255 * std), persistent=False)
         self.register_buffer("offset", -mean / std, persistent=False)
         self._whitens = spec.whiten
@@ -36,12 +38,15 @@ class Network(nn.Module):
 
     def forward(self, pixels: Tensor, keep: Tensor | None = None) -> Tensor:
         """[b, 3, height, width] from 0 to 255 -> fp32 [b, width]. Training sees no whitening."""
-        features = self.backbone(torch.addcmul(self.offset, pixels, self.gain), keep)
+        features = self.backbone(self.normalize(pixels), keep)
         embeddings = F.normalize(self.neck(features.flatten(1)), dim=1)
         if self.training or not self._whitens:
             return embeddings
         with torch.autocast(pixels.device.type, enabled=False):
             return Whitening(self.centre, self.whitening)(embeddings)
+
+    def normalize(self, pixels: Tensor) -> Tensor:
+        return torch.addcmul(self.offset, pixels, self.gain)
 
     @contextmanager
     def unwhitened(self) -> Iterator["Network"]:

@@ -46,7 +46,7 @@ def epoch_batches(
     )
     slots = np.asarray(world.shard(plan.batch_size))
     drop_rates = np.linspace(0, config.model.drop_path, network.backbone.depth)[:, None, None]
-    fill = 255 * torch.tensor(network.spec.mean, device=world.device)
+    fill = (255 * torch.tensor(network.spec.mean, device=world.device)).round().byte()
 
     def load(step: int) -> list[Tensor]:
         rng = np.random.default_rng([config.seed, _CHANGING, epoch, step])

@@ -28,8 +28,8 @@ def starting_network(config: Config) -> Network:
     settings = config.model
     if settings.weights is None:
         raise UserError(
-            f"The recipe {config.name} starts from weights that you supply. Add model.weights=FILE, "
-            "or model.weights=pretrained for timm's, or model.weights=random."
+            f"The recipe {config.name} starts from weights that you supply. Add "
+            "model.weights=FILE, or model.weights=pretrained for timm's, or model.weights=random."
         )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.seed)

@@ -1,6 +1,7 @@
 """What an epoch trains against: its labels, and the memories that follow the embeddings."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -55,8 +56,8 @@ def start_targets(
 def restore_targets(state: dict[str, Tensor], settings: MemoryConfig, world: World) -> Targets:
     rows = state["rows"].to(world.device)
     banks = [state[f"bank{index}"].to(world.device) for index in range(len(rows))]
-    rule = {"momentum": settings.momentum, "rule": settings.update}
-    memories = [ClusterMemory(banks[0], temperature=settings.temperature, **rule)]  # type: ignore[arg-type]
+    rule: dict[str, Any] = {"momentum": settings.momentum, "rule": settings.update}
+    memories = [ClusterMemory(banks[0], temperature=settings.temperature, **rule)]
     if len(rows) > 1:
         clustered = rows[:, rows[0] >= 0]
         clusters = rows.new_empty(len(banks[1])).index_put_((clustered[1],), clustered[0])

@@ -5,7 +5,7 @@ from support.image_trees import noise
 from dist_reid.config import AugmentationConfig
 from dist_reid.data.augmentation import Changes, augment, draw_changes
 
-SIZE, FILL = (24, 12), np.array([120.0, 110.0, 100.0], np.float32)
+SIZE, FILL = (24, 12), np.array([120, 110, 100], np.uint8)
 NOTHING = dict.fromkeys(AugmentationConfig.model_fields, 0)
 
 
@@ -59,14 +59,12 @@ def test_erasing_fills_one_rectangle_of_the_stated_size():
 
 
 def test_everything_at_once_matches_a_loop_over_pixels():
-    settings = {"flip": 0.5, "pad": 3, "erase": 0.7, "brightness": 0.4, "tint": 0.2, "zoom": 0.3}
-    images, changes, results = augmented(12, **settings)
+    images, changes, results = augmented(12, flip=0.5, pad=3, erase=0.7)
     expected = np.zeros_like(results)
     for i, row, column in np.ndindex(len(images), *SIZE):
         source = changes.source_rows[i, row], changes.source_columns[i, column]
         if changes.erased_rows[i, row] and changes.erased_columns[i, column]:
             expected[i, row, column] = FILL
         elif min(source) >= 0:
-            expected[i, row, column] = np.minimum(images[i][source] * changes.gains[i], 255)
-    np.testing.assert_allclose(results, expected, atol=1e-4)
-    assert 0.3 < np.abs(np.log(changes.gains)).max() <= 0.6
+            expected[i, row, column] = images[i][source]
+    assert np.array_equal(results, expected)
