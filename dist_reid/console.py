@@ -14,6 +14,11 @@ def say(message: str, style: str | None = None) -> None:
     console.print(message, style=style)
 
 
+def printable(name: str) -> str:
+    """Quote a name whose control characters would otherwise reach the terminal."""
+    return name if name.isprintable() else repr(name)
+
+
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Show a bar with the time left, on a terminal only. Yields a function that advances it."""

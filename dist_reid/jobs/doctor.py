@@ -99,7 +99,7 @@ def check_kernel(device: torch.device) -> Finding:
     except UserError as error:
         return Finding("fault", "kernel", str(error))
     except Exception as error:
-        remedy = f"Install the CuPy for CUDA {torch.version.cuda}, or set search.backend=faiss."
+        remedy = f"Install the CuPy for CUDA {torch.version.cuda}, or set clustering.backend=faiss."
         return Finding("fault", "kernel", f"{error!r}. {remedy}")
     return Finding("ok", "kernel", "compiles, and agrees with torch")
 

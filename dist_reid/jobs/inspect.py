@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from dist_reid.config import DataConfig
-from dist_reid.console import say
+from dist_reid.console import printable, say
 from dist_reid.data.layouts import load_dataset
 from dist_reid.data.sets import Dataset, ImageSet, Skipped
 from dist_reid.data.store import find_unreadable, most_skipped
@@ -83,7 +83,7 @@ def _print_tables(
     dataset: Dataset, counts: dict[str, dict[str, int]], skipped: Sequence[Skipped]
 ) -> None:
     out = Console(markup=False, emoji=False, highlight=False)
-    out.print(f"Layout: {dataset.layout}, in {_printable(str(dataset.train.root))}", soft_wrap=True)
+    out.print(f"Layout: {dataset.layout}, in {printable(str(dataset.train.root))}", soft_wrap=True)
     table = Table("Split", box=box.SIMPLE_HEAD)
     for name in counts["train"]:
         table.add_column(name.capitalize(), justify="right")
@@ -100,11 +100,6 @@ def _print_tables(
     for reason, paths in by_reason.items():
         out.print(f"Skipped {len(paths):,}: {reason}", soft_wrap=True)
         for path in paths[:_EXAMPLES]:
-            out.print(f"    {_printable(path)}", soft_wrap=True)
+            out.print(f"    {printable(path)}", soft_wrap=True)
         if len(paths) > _EXAMPLES:
             out.print(f"    and {len(paths) - _EXAMPLES:,} more; --json lists them all")
-
-
-def _printable(name: str) -> str:
-    """Quote a name whose control characters would otherwise reach the terminal."""
-    return name if name.isprintable() else repr(name)

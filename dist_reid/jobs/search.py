@@ -9,7 +9,7 @@ import torch
 
 from dist_reid.algorithms.arrays import check_count
 from dist_reid.algorithms.neighbors import nearest_neighbors
-from dist_reid.console import say
+from dist_reid.console import printable, say
 from dist_reid.data.sets import ImageSet
 from dist_reid.distributed.world import World
 from dist_reid.encoder import Encoder, read_settings
@@ -82,9 +82,5 @@ def _print_json(results: Results) -> None:
 
 def _print_text(results: Results) -> None:
     for query, matches in results:
-        lines = (f"{cosine:9.3f}  {_shown(path)}" for path, cosine in matches)
-        print("\n".join([_shown(query), *lines]))
-
-
-def _shown(path: str) -> str:
-    return path if path.isprintable() else ascii(path)
+        lines = (f"{cosine:9.3f}  {printable(path)}" for path, cosine in matches)
+        print("\n".join([printable(query), *lines]))

@@ -41,5 +41,5 @@ def _compare(what: str, found: Tensor, expected: Tensor, device: torch.device) -
     if not error <= TOLERANCE:
         raise UserError(
             f"The search kernel failed its self-check on {device}: an error of {error:.1e} in the "
-            f"{what}. Set search.backend=faiss, and please report the GPU and its driver."
+            f"{what}. Set clustering.backend=faiss, and please report the GPU and its driver."
         )

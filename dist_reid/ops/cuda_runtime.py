@@ -46,7 +46,7 @@ def choose_tiling(name: str, capability: tuple[int, int], shared_bytes: int) -> 
     if capability < OLDEST_CAPABILITY or not fitting:
         raise UserError(
             f"The search kernel needs compute capability 7.5 or later, and {name} has "
-            f"{capability[0]}.{capability[1]}. Set search.backend=faiss."
+            f"{capability[0]}.{capability[1]}. Set clustering.backend=faiss."
         )
     return fitting[0]
 

@@ -51,7 +51,7 @@ class Pace:
         if left > _WORTH_A_GUESS:
             say(f"First guess: training will take {in_words(left)}.")
         if left > _LONG_CPU_RUN and world.device.type == "cpu":
-            say("A GPU would be far quicker. `dist-reid config` lists smaller recipes.", "yellow")
+            say("A GPU would be far quicker. On a CPU, try the recipe `-c laptop`.", "yellow")
 
     def after_step(self, step: int, loss: Tensor) -> None:
         """Time the first steps after the warm-up, and say once what they imply."""
