@@ -1,0 +1,137 @@
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support.runs import TinyRun, assert_same, metrics, on_ranks, run
+from torch.nn import functional as F
+
+from dist_reid import Encoder, nearest_neighbors
+from dist_reid.algorithms import whitening
+from dist_reid.algorithms.whitening import fit_whitening, standardize
+from dist_reid.errors import Interrupted
+from dist_reid.jobs.export import run_export
+
+SEEDS = st.integers(0, 999)
+WHITENED = ["model.whiten=true", "model.stripes=2"]
+
+
+def scattered(seed, width=6):
+    """60 rows with correlated dimensions, and labels for five clusters and some outliers."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(60) % 6 - 1
+    rows = rng.normal(size=(6, width))[labels] + rng.normal(size=(60, width))
+    return torch.tensor(rows @ rng.normal(size=(width, width))).float(), labels
+
+
+def cosines(rows):
+    return rows @ rows.T
+
+
+def test_the_direction_in_which_a_cluster_spreads_shrinks():
+    """Two objects lie apart along (1, -1), and each is seen at both ends of (1, 1)."""
+    rows = torch.tensor([[3.0, 1], [-1, -3], [1, 3], [-3, -1]])
+    whitened = fit_whitening(rows, np.array([0, 0, 1, 1]), 1)(rows)
+    # Variances of 2 and 0 become 2.5 and 0.5, so (±2, 1) becomes (±2 / √2.5, 1 / √0.5).
+    assert cosines(F.normalize(rows))[0, 1:3].tolist() == pytest.approx([-0.6, 0.6])
+    assert cosines(whitened)[0, 1:3].tolist() == pytest.approx([1 / 9, -1 / 9], abs=1e-6)
+
+
+def test_what_is_learned_from_some_objects_helps_with_others():
+    rng = np.random.default_rng(0)
+    objects = np.arange(400) // 4
+    light = rng.normal(size=(400, 1)) * rng.choice([-3, 3], 16)
+    rows = torch.tensor(rng.normal(size=(100, 16))[objects] + light).float()
+
+    def rank1(unseen):
+        return (nearest_neighbors(unseen, unseen, 2)[1][:, 1].numpy() // 4 == objects[:200]).mean()
+
+    fitted = fit_whitening(rows[200:], objects[200:], 1)
+    assert rank1(fitted(rows[:200])) > rank1(rows[:200]) + 0.1
+
+
+@given(SEEDS)
+def test_rows_come_out_at_unit_length_whatever_their_origin_and_scale(seed):
+    rows, labels = scattered(seed)
+    moved = 7 * rows + torch.arange(6)
+    whitened = fit_whitening(rows, labels, 2)(rows)
+    torch.testing.assert_close(whitened.norm(dim=1), torch.ones(60))
+    torch.testing.assert_close(fit_whitening(moved, labels, 2)(moved), whitened, atol=1e-4, rtol=0)
+
+
+@given(SEEDS)
+def test_the_order_of_rows_and_the_numbering_of_clusters_do_not_matter(seed):
+    rows, labels = scattered(seed)
+    order = np.random.default_rng(seed).permutation(60)
+    renumbered = np.where(labels < 0, -1, 9 - 2 * labels)
+    shuffled = fit_whitening(rows[order], renumbered[order], 3)
+    torch.testing.assert_close(shuffled, fit_whitening(rows, labels, 3), atol=1e-4, rtol=1e-4)
+
+
+@given(SEEDS)
+def test_each_part_is_whitened_alone(seed):
+    rows, labels = scattered(seed)
+    joined = fit_whitening(rows, labels, 2)(rows)
+    for part, result in zip(rows.chunk(2, dim=1), joined.chunk(2, dim=1), strict=True):
+        alone = fit_whitening(part, labels, 1)(part)
+        torch.testing.assert_close(F.normalize(result), alone, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("labels", [np.full(60, -1), np.arange(60)], ids=["outliers", "singles"])
+def test_labels_without_a_pair_count_as_none(labels):
+    rows, _ = scattered(0)
+    torch.testing.assert_close(fit_whitening(rows, labels, 1), fit_whitening(rows, None, 1))
+
+
+def test_constant_dimensions_copies_and_few_rows_stay_finite():
+    rows, labels = scattered(0, width=128)
+    rows[:, 0] = 1
+    for awkward in rows, rows[labels + 1], torch.ones(60, 128):
+        assert fit_whitening(awkward, labels, 2)(awkward).isfinite().all()
+
+
+def test_a_large_set_is_fitted_on_its_first_clusters(monkeypatch):
+    rows, labels = scattered(0)
+    first_two = fit_whitening(rows, np.where(labels < 2, labels, -1), 1)
+    monkeypatch.setattr(whitening, "_MOST_ROWS", 20)
+    torch.testing.assert_close(fit_whitening(rows, labels, 1), first_two)
+
+
+def test_standardizing_turns_a_rectangle_into_a_square():
+    corners = torch.tensor([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
+    square = standardize(corners * torch.tensor([5, 1]) + 3)
+    torch.testing.assert_close(square, corners / 2**0.5, atol=2e-3, rtol=0)
+
+
+@pytest.fixture(scope="module")
+def whitened_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whitened")
+    run(folder, *WHITENED)
+    return folder
+
+
+@pytest.mark.parametrize("stop_at", [1, 3], ids=["within an epoch", "at its end"])
+def test_a_whitened_run_resumes_to_the_bit(whitened_run, tmp_path, stop_at):
+    with pytest.raises(Interrupted):
+        run(tmp_path, *WHITENED, stop_at=stop_at)
+    run(tmp_path, *WHITENED)
+    assert_same(tmp_path, whitened_run)
+
+
+def test_two_ranks_agree_with_one(whitened_run, tmp_path):
+    on_ranks(2, {"run": TinyRun(tmp_path, WHITENED)})
+    assert_same(tmp_path, whitened_run, 1e-4)
+    assert metrics(tmp_path)[-1]["mean_ap"] == pytest.approx(metrics(whitened_run)[-1]["mean_ap"])
+
+
+def test_the_encoder_and_onnx_both_whiten(whitened_run, tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (5, 3, 32, 16), np.uint8)
+    encoder = Encoder.load(whitened_run, device="cpu")
+    with encoder.network.unwhitened():
+        plain = encoder(images)
+    assert encoder.width == 3 * 64 and np.abs(encoder(images) - plain).max() > 0.01
+    run_export(whitened_run, tmp_path / "model.onnx", [])
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    (embeddings,) = session.run(None, {"images": np.float32(images)})
+    np.testing.assert_allclose(embeddings, encoder(images), atol=1e-4)
