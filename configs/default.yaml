@@ -2,6 +2,6 @@
 model: {stripes: 4, whiten: true}
 augmentation: {pad: 6}
 # Camera-aware Jaccard stays off: it ruins the labels where most identities pass one camera only.
-clustering: {eps: auto, k1: 20, standardize: true}
+clustering: {eps: auto, standardize: true}
 memory: {proxy_weight: 1}
 train: {schedule: cosine, warmup: 0.1}

@@ -42,7 +42,7 @@ def choose_eps(features: Tensor, encoding: csr_array, min_samples: int) -> tuple
 def _separation(features: Tensor, labels: np.ndarray, sums: Tensor, members: np.ndarray) -> float:
     """A silhouette: mean cosine to the rest of an image's cluster, less that to the nearest other.
 
-    Outliers add nothing, and the root of the cluster's size keeps small, easy ones from winning.
+    Outliers add nothing, and the log of the cluster's size keeps small, easy ones from winning.
     """
     sizes = torch.from_numpy(np.bincount(labels[labels >= 0])).to(sums)
     total = 0.0
@@ -52,5 +52,5 @@ def _separation(features: Tensor, labels: np.ndarray, sums: Tensor, members: np.
         products = features[rows] @ sums.T  # [rows, clusters]
         within = (products.gather(1, own) - 1) / (sizes[own] - 1).clamp(min=1)
         nearest = (products / sizes).scatter_(1, own, -1).amax(dim=1, keepdim=True)
-        total += float(((within - nearest) * (sizes[own] - 1).sqrt()).sum())
+        total += float(((within - nearest) * sizes[own].log()).sum())
     return total
