@@ -129,11 +129,11 @@ class MemoryConfig(Section):
 
 class TrainConfig(Section):
     epochs: Count | Auto = "auto"
-    """Rounds of clustering and training. 0 saves and evaluates the starting model."""
+    """Rounds of clustering and training: `auto` is 40. 0 saves and evaluates the starting model."""
     steps_per_epoch: Positive | Auto = "auto"
-    """`auto` follows the number of images, as it does for `epochs` and `batch_size`."""
+    """`auto` is one pass over the images, within 10 to 2,000 steps."""
     batch_size: Annotated[int, Field(ge=2, le=16384)] | Auto = "auto"
-    """Images in a step, over all ranks."""
+    """Images in a step, over all ranks. `auto` is 64, 128 from 10,000 images, 256 from 100,000."""
     images_per_cluster: Positive = 4
     """In a batch."""
     optimizer: Literal["sgd", "adamw"] = "adamw"

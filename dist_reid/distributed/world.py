@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import joblib
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -82,10 +83,20 @@ class World:
 
     def on_first(self, work: Callable[[], Result]) -> Result:
         """Run `work` on rank 0, and give every rank its result or its error."""
-        box: list[Any] = [self.on_each(lambda: work() if self.rank == 0 else None)]
+        box: list[Any] = [self.on_each(lambda: None if self.rank else self._unshared(work))]
         if self.size > 1:
             dist.broadcast_object_list(box, src=0, group=self.control)
         return box[0]
+
+    def _unshared(self, work: Callable[[], Result]) -> Result:
+        """Run `work` with the cores of the ranks that wait for it, too."""
+        threads = torch.get_num_threads()
+        if self.size > 1:
+            torch.set_num_threads(min(threads * self.size, joblib.cpu_count()))
+        try:
+            return work()
+        finally:
+            torch.set_num_threads(threads)
 
 
 class _Gather(torch.autograd.Function):

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from collections import defaultdict
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -117,8 +118,9 @@ def _import_deepspeed(device: torch.device) -> Any:
     logging.getLogger("DeepSpeed").addFilter(_is_error)
     import deepspeed
 
-    # On a CPU it would spend minutes compiling an operation that only inference uses.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    if device.type == "cpu":
+        # It would probe the compiler, then spend minutes on an operation that only inference uses.
+        deepspeed.ops.__compatible_ops__ = defaultdict(bool)
     if deepspeed.get_accelerator().device_name() != device.type:
         raise UserError(f"DeepSpeed keeps one kind of device per process. Restart to use {device}.")
     # It would keep the process groups of an earlier run in this process.

@@ -1,6 +1,7 @@
 """What an epoch trains against: its labels, and the memories that follow the embeddings."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def start_targets(
     if settings.proxy_weight and cameras is not None:
         pairs = np.where(labels < 0, -1, labels * (cameras.max() + 1) + cameras)
         rows.append(np.unique(pairs, return_inverse=True)[1] - (labels < 0).any())
-    sums = world.on_first(lambda: [group_sums(features.numpy(force=True), row) for row in rows])
+    sums = world.on_first(lambda: list(map(partial(group_sums, features.numpy(force=True)), rows)))
     state = {
         f"bank{index}": torch.nn.functional.normalize(torch.from_numpy(bank), dim=1)
         for index, bank in enumerate(sums)
