@@ -85,6 +85,6 @@ def test_separation_in_blocks_equals_its_definition(monkeypatch):
     for row in members:
         mates = (labels == labels[row]) & (np.arange(80) != row)
         others = [cosines[row, labels == other].mean() for other in {*range(8)} - {labels[row]}]
-        expected += (cosines[row, mates].mean() - max(others)) * np.sqrt(mates.sum())
+        expected += (cosines[row, mates].mean() - max(others)) * np.log(mates.sum() + 1)
     sums = torch.from_numpy(group_sums(rows.numpy(), labels))
     assert radius._separation(rows, labels, sums, members) == pytest.approx(expected, rel=1e-4)
