@@ -34,11 +34,12 @@ def test_two_ranks_stop_on_a_signal_and_resume_from_an_unguarded_script(
     script.write_text(
         "from dist_reid import fit, load_config\n"
         "print('the script starts')\n"
+        f"fit(load_config('demo', {[*TINY, 'train.epochs=1']}), 'a run', ranks=2)\n"
         f"print(fit(load_config('demo', {TINY}), 'a run', ranks=2).metrics[-1]['epoch'], 'epochs')"
     )
     with start(*inside, sys.executable, script, cwd=tmp_path) as run:
         assert run.finish() == 0, run.output
-        for once in ("the script starts", "Resuming", "2 x cpu", "epoch 2/2", "2 epochs\n"):
+        for once in ("the script starts", "Resuming", "epoch 1/1", "epoch 2/2", "2 epochs\n"):
             assert run.output.count(once) == 1, run.output
     check_run(out)
 

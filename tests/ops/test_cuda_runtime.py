@@ -27,7 +27,7 @@ def test_nvrtc_compiles_the_kernels_without_spills(name):
 
 
 def test_an_old_card_is_pointed_to_faiss():
-    with pytest.raises(UserError, match=r"V100 has 7\.0.*search\.backend=faiss"):
+    with pytest.raises(UserError, match=r"V100 has 7\.0.*clustering\.backend=faiss"):
         choose_tiling("V100", (7, 0), 96 * 1024)
 
 
