@@ -29,6 +29,13 @@ class PseudoLabels:
     calibration_seconds: float = 0
 
 
+def usable_cameras(cameras: np.ndarray | None, config: Config) -> np.ndarray | None:
+    """The cameras, if the settings allow them and there is more than one."""
+    if config.data.use_cameras and cameras is not None and cameras.min() != cameras.max():
+        return cameras
+    return None
+
+
 def assign_labels(
     features: Tensor,
     cameras: np.ndarray | None,
@@ -37,9 +44,8 @@ def assign_labels(
     world: World,
 ) -> PseudoLabels:
     settings = config.clustering
-    seen_by = None
-    if config.data.use_cameras and cameras is not None and cameras.min() != cameras.max():
-        seen_by = like(cameras, features)
+    cameras = usable_cameras(cameras, config)
+    seen_by = None if cameras is None else like(cameras, features)
     rows = features
     if settings.standardize and seen_by is not None:
         rows = standardize_by_camera(rows, seen_by)

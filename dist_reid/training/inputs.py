@@ -10,6 +10,7 @@ from dist_reid.console import say
 from dist_reid.data.sets import Dataset, ImageSet
 from dist_reid.data.store import ImageStore, open_store
 from dist_reid.errors import UserError
+from dist_reid.jobs.pseudo_labels import usable_cameras
 from dist_reid.jobs.scoring import TestSet, why_unscorable
 
 
@@ -59,10 +60,9 @@ def open_inputs(
 
     store = open_store(dataset.train, size, cache_gb=config.data.cache_gb, skip_unreadable=True)
     images = store.images
-    cameras = images.cameras if config.data.use_cameras else None
     training = TrainingImages(
         replace(store, images=ImageSet(images.root, images.paths)),
-        cameras if cameras is not None and cameras.min() != cameras.max() else None,
+        usable_cameras(images.cameras, config),
         images.tracks,
         _true_labels(images) if config.train.supervised else None,
     )
