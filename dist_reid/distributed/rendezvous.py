@@ -1,5 +1,6 @@
 """How ranks find each other: the launcher's environment, a store, and the process group."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -116,6 +117,10 @@ def process_group(store: Store, place: Place, device: torch.device) -> Iterator[
         raise
     finally:
         dist.destroy_process_group()
+        if place.size > 1:
+            # A gloo thread that frees a tensor while Python exits aborts the process. They end with
+            # the last reference to their group, and DeepSpeed's engine holds one in a cycle.
+            gc.collect()
 
 
 def is_lost_contact(error: BaseException) -> bool:

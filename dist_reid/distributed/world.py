@@ -1,5 +1,6 @@
 """The ranks of a job, and what passes between them."""
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -22,8 +23,8 @@ class World:
     rank: int
     size: int
     device: torch.device
-    control: Any = None
-    """A gloo group. Waiting on it never stalls a GPU, and it fails as soon as a peer dies."""
+    control: Callable[[], Any] = lambda: None
+    """Gives a gloo group. Waiting on it never stalls a GPU, and fails as soon as a peer dies."""
 
     @classmethod
     def alone(cls, device: torch.device) -> "World":
@@ -33,7 +34,13 @@ class World:
     def from_group(cls, device: torch.device) -> "World":
         # Ranks wait here for rank 0's clustering, which may take hours.
         control = dist.new_group(backend="gloo", timeout=timedelta(days=7))
-        return cls(dist.get_rank(), dist.get_world_size(), device, control)
+        # Weakly: a group's threads run for as long as anything holds it.
+        return cls(dist.get_rank(), dist.get_world_size(), device, weakref.ref(control))
+
+    @property
+    def tensor_group(self) -> Any:
+        # On a CPU the default group stays idle: DeepSpeed keeps it, and so its threads, for good.
+        return self.control() if self.device.type == "cpu" else None
 
     def shard(self, count: int) -> range:
         """This rank's share of `count` rows. It may be empty."""
@@ -42,7 +49,7 @@ class World:
     def gather_objects(self, value: Result) -> list[Result]:
         values = [value] * self.size
         if self.size > 1:
-            dist.all_gather_object(values, value, group=self.control)
+            dist.all_gather_object(values, value, group=self.control())
         return values
 
     def gather_rows(self, rows: Tensor) -> Tensor:
@@ -64,7 +71,7 @@ class World:
         """For each flag, whether any rank raised it."""
         raised = torch.tensor(flags, dtype=torch.uint8)
         if self.size > 1:
-            dist.all_reduce(raised, dist.ReduceOp.MAX, group=self.control)
+            dist.all_reduce(raised, dist.ReduceOp.MAX, group=self.control())
         return raised.bool().tolist()
 
     def on_each(self, work: Callable[[], Result]) -> Result:
@@ -85,7 +92,7 @@ class World:
         """Run `work` on rank 0, and give every rank its result or its error."""
         box: list[Any] = [self.on_each(lambda: None if self.rank else self._unshared(work))]
         if self.size > 1:
-            dist.broadcast_object_list(box, src=0, group=self.control)
+            dist.broadcast_object_list(box, src=0, group=self.control())
         return box[0]
 
     def _unshared(self, work: Callable[[], Result]) -> Result:
@@ -104,12 +111,12 @@ class _Gather(torch.autograd.Function):
     def forward(context: Any, rows: Tensor, world: World) -> Tensor:
         context.world = world
         whole = rows.new_empty((world.size * len(rows), *rows.shape[1:]))
-        dist.all_gather(list(whole.chunk(world.size)), rows.contiguous())
+        dist.all_gather(list(whole.chunk(world.size)), rows.contiguous(), world.tensor_group)
         return whole
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         # Every rank's loss may depend on this rank's rows.
         total = gradient.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(total)
+        dist.all_reduce(total, group=context.world.tensor_group)
         return total.chunk(context.world.size)[context.world.rank], None

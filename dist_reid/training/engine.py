@@ -81,6 +81,11 @@ class Engine:
         if self.scaler and facts["loss_scale"]:
             self.scaler.load_state_dict(facts["loss_scale"])
 
+    def close(self) -> None:
+        """ZeRO's hooks would keep the weights and the process groups for as long as Python runs."""
+        self.engine.destroy()
+        _forget_groups()
+
     @property
     def _partition(self) -> int:
         return self.world.rank if self.partitioned else 0
@@ -123,9 +128,13 @@ def _import_deepspeed(device: torch.device) -> Any:
         deepspeed.ops.__compatible_ops__ = defaultdict(bool)
     if deepspeed.get_accelerator().device_name() != device.type:
         raise UserError(f"DeepSpeed keeps one kind of device per process. Restart to use {device}.")
-    # It would keep the process groups of an earlier run in this process.
-    deepspeed.comm.comm.cdb = deepspeed.utils.groups._WORLD_GROUP = None
+    _forget_groups()  # of an earlier run that failed
     return deepspeed
+
+
+def _forget_groups() -> None:
+    deepspeed = sys.modules["deepspeed"]
+    deepspeed.comm.comm.cdb = deepspeed.utils.groups._WORLD_GROUP = None
 
 
 def _is_error(record: logging.LogRecord) -> bool:

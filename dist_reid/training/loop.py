@@ -103,9 +103,11 @@ def _run(epochs: Epochs) -> None:
         epochs.run()
     except Interrupted:
         epochs.save()
+        epochs.learner.engine.close()
         raise Interrupted(
             f"Stopped and saved after step {epochs.state.step:,}. The same command resumes."
         ) from None
+    epochs.learner.engine.close()  # not after a failure, when it could wait for a dead rank
 
 
 @contextmanager

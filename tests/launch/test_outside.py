@@ -28,6 +28,22 @@ def test_a_launcher_gives_the_same_model(launcher, check_run, inside, tmp_path):
     check_run(tmp_path / "a run")
 
 
+def test_only_the_idle_default_group_outlives_a_run(inside, tmp_path):
+    """A gloo thread that is busy while Python exits aborts its rank, and fails a finished job."""
+    program = tmp_path / "program.py"
+    program.write_text(
+        "import sys, dist_reid\nfrom pathlib import Path\n"
+        "for stage in 0, 2:\n"
+        "    settings = [*sys.argv[1:], f'train.zero_stage={stage}', 'train.epochs=1']\n"
+        "    dist_reid.fit(dist_reid.load_config('demo', settings), f'run-{stage}')\n"
+        "    names = [file.read_text() for file in Path('/proc/self/task').glob('*/comm')]\n"
+        "    assert str(names).count('gloo_tcp_loop') <= 1, names\n"
+    )
+    command = (*LAUNCHERS["torchrun"], program, *TINY)
+    with start(*inside, *command, variables=LOOPBACK, cwd=tmp_path) as run:
+        assert run.finish() == 0, run.output
+
+
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_the_ranks_of_a_killed_launcher_save_and_end(launcher, inside, tmp_path):
     command = (*LAUNCHERS[launcher], rank_programs.__file__, "run_until_stopped", tmp_path)
