@@ -17,6 +17,7 @@ STAGES = [
     "ranking",
     "gpu_search",
     "training",
+    "epoch",
     "loading",
     "embedding",
     "xqda",

@@ -14,6 +14,7 @@ import dist_reid
 from benchmarks import inputs
 from benchmarks.measure import Case
 from benchmarks.search import Rows, need_faiss
+from dist_reid.algorithms.arrays import Array
 
 EPS = 0.6
 
@@ -50,8 +51,8 @@ def cases(embeddings: Path | None = None) -> list[Case]:
 
 def _exact(make_rows: Rows) -> Callable[[], dict[str, float]]:
     rows = make_rows()
-    _pseudo_label(np.repeat(rows[:2], 300, axis=0), "auto")  # a hub, to load every compiled loop
-    return lambda: _pseudo_label(rows, "auto")[1]
+    pseudo_label(np.repeat(rows[:2], 300, axis=0), "auto")  # a hub, to load every compiled loop
+    return lambda: pseudo_label(rows, "auto")[1]
 
 
 def _inverted_file(make_rows: Rows) -> Callable[[], dict[str, float]]:
@@ -62,17 +63,17 @@ def _inverted_file(make_rows: Rows) -> Callable[[], dict[str, float]]:
 
     need_faiss()
     rows = make_rows()
-    exact = with_singletons(_pseudo_label(rows, "auto")[0])
-    _pseudo_label(rows[:100], "faiss-ivf")
+    exact = with_singletons(pseudo_label(rows, "auto")[0])
+    pseudo_label(rows[:100], "faiss-ivf")
 
     def work() -> dict[str, float]:
-        labels, figures = _pseudo_label(rows, "faiss-ivf")
+        labels, figures = pseudo_label(rows, "faiss-ivf")
         return figures | {"ARI with exact": adjusted_rand_score(exact, with_singletons(labels))}
 
     return work
 
 
-def _pseudo_label(rows: np.ndarray, backend: str) -> tuple[np.ndarray, dict[str, float]]:
+def pseudo_label(rows: Array, backend: str) -> tuple[np.ndarray, dict[str, float]]:
     """The stages as an epoch of training runs them."""
     import torch
 
@@ -81,14 +82,16 @@ def _pseudo_label(rows: np.ndarray, backend: str) -> tuple[np.ndarray, dict[str,
     seconds, times = {}, [perf_counter()]
 
     def lap(stage: str) -> None:
+        if features.is_cuda:
+            torch.cuda.synchronize()
         times.append(perf_counter())
         seconds[f"{stage} s"] = times[-1] - times[-2]
 
-    features = dist_reid.calibrate(torch.from_numpy(rows), k=16, residual=1, backend=backend)
+    features = dist_reid.calibrate(torch.as_tensor(rows), k=16, residual=1, backend=backend)
     lap("calibrate")
     lists = cluster_neighbors(features, range(len(rows)), k1=30, backend=backend)
     lap("search")
-    encoding = encode(features, lists, k2=6)
+    encoding = encode(features.cpu(), lists.int().cpu(), k2=6)
     lap("encode")
     graph = jaccard_graph(encoding, EPS)
     lap("graph")

@@ -1,5 +1,6 @@
 """Embeddings to time the algorithms on: generated ones, and real ones from `dist-reid embed`."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -48,6 +49,12 @@ def with_hub(count: int, copies: int, noise: float) -> np.ndarray:
     moves = noise * random.random((copies, 1), np.float32) * isotropic(copies)
     rows[random.permutation(count)[:copies]] = _unit(rows[0] + moves)
     return rows
+
+
+def market_folder() -> Path:
+    if "REID_DATA" not in os.environ:
+        raise Unavailable("REID_DATA is not set")
+    return Path(os.environ["REID_DATA"], "market1501")
 
 
 def real_rows(file: Path | None) -> np.ndarray:

@@ -1,12 +1,11 @@
 """From files to augmented batches: the cache and streaming, beside the usual Pillow pipeline."""
 
-import os
 import time
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from benchmarks.measure import Case, Unavailable
+from benchmarks.inputs import market_folder
+from benchmarks.measure import Case
 
 IMAGES, BATCH = 2048, 64
 
@@ -31,10 +30,7 @@ def _images():
     from dist_reid.config import DataConfig
     from dist_reid.data.layouts import load_dataset
 
-    if "REID_DATA" not in os.environ:
-        raise Unavailable("REID_DATA is not set")
-    path = Path(os.environ["REID_DATA"], "market1501")
-    return load_dataset(DataConfig(path=str(path))).train.subset(slice(IMAGES))
+    return load_dataset(DataConfig(path=str(market_folder()))).train.subset(slice(IMAGES))
 
 
 def _ours(size: tuple[int, int], cached: bool):

@@ -1,6 +1,6 @@
 """Pixels in, unit embeddings out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -22,6 +22,7 @@ class Network(nn.Module):
         super().__init__()
         self.spec = spec
         self.backbone = build_backbone(spec, pretrained)
+        self.training_passes: Callable[[Tensor, Tensor | None], Tensor] | None = None
         parts = 1 + spec.stripes
         self.width = self.backbone.width * parts
         self.neck = nn.BatchNorm1d(self.width)
@@ -38,7 +39,8 @@ class Network(nn.Module):
 
     def forward(self, pixels: Tensor, keep: Tensor | None = None) -> Tensor:
         """[b, 3, height, width] from 0 to 255 -> fp32 [b, width]. Training sees no whitening."""
-        features = self.backbone(self.normalize(pixels), keep)
+        backbone = self.training_passes if self.training and self.training_passes else self.backbone
+        features = backbone(self.normalize(pixels), keep)
         embeddings = F.normalize(self.neck(features.flatten(1)), dim=1)
         if self.training or not self._whitens:
             return embeddings

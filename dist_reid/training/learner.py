@@ -21,6 +21,7 @@ from dist_reid.training.batches import Batch
 from dist_reid.training.checkpoints import Checkpoint, prefixed
 from dist_reid.training.engine import Engine
 from dist_reid.training.plan import Plan, learning_rate, norm_group, should_compile
+from dist_reid.training.replay import Passes, record_passes
 from dist_reid.training.targets import Targets
 
 
@@ -71,6 +72,15 @@ class Learner:
             self.engine.restore(saved.part("optimizer"), saved.facts["engine"])
         # Listed only now, since ZeRO moves the weights.
         self._averages, self._weights = _floats(self.teacher), _floats(network)
+        if world.device.type == "cuda" and plan.steps and _can_replay(network, config):
+            network.training_passes = self._record_passes(config.model.drop_path > 0)
+
+    def _record_passes(self, drops_paths: bool) -> Passes:
+        network, device = self.network.train(), self.world.device
+        count = self.plan.batch_size // self.world.size
+        images = torch.zeros(count, *network.spec.input_size, 3, device=device).permute(0, 3, 1, 2)
+        keep = torch.ones(network.backbone.depth, 2, count, device=device) if drops_paths else None
+        return record_passes(network.backbone, images, keep, self.dtype)
 
     def step(self, batch: Batch, targets: Targets, step: int) -> Tensor:
         """Returns this rank's loss, which a GPU may not have computed yet."""
@@ -100,6 +110,12 @@ class Learner:
         if self.teacher is not self.network:
             tensors |= prefixed("teacher", self.teacher.state_dict())
         return tensors, {"engine": facts, "spec": self.network.spec.model_dump(mode="json")}
+
+
+def _can_replay(network: Network, config: Config) -> bool:
+    """BatchNorm talks to the other ranks, and checkpointing is there to free what a graph holds."""
+    plain_vit = isinstance(network.backbone, ViT) and network.spec.stem == "patch"
+    return plain_vit and not config.train.activation_checkpointing
 
 
 def _floats(network: Network) -> list[Tensor]:

@@ -1,0 +1,30 @@
+"""A backbone's training passes as two CUDA graphs: launching its kernels would outlast them."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+Passes = Callable[[Tensor, Tensor | None], Tensor]
+
+
+def record_passes(
+    backbone: nn.Module, images: Tensor, keep: Tensor | None, dtype: torch.dtype
+) -> Passes:
+    """A stand-in for `backbone` on inputs like these, for as long as its weights do not move."""
+    weights = dict(backbone.named_parameters())
+    # The same memory under other names, which DeepSpeed's hooks and streams know nothing of.
+    twins = [nn.Parameter(weight.detach(), weight.requires_grad) for weight in weights.values()]
+
+    def run(inputs: list[Tensor], *values: Tensor) -> Tensor:
+        arguments = (inputs[0], None if keep is None else inputs[1])
+        with torch.autocast("cuda", dtype, dtype != torch.float32, cache_enabled=False):
+            named = dict(zip(weights, values, strict=True))
+            return torch.func.functional_call(backbone, named, arguments)
+
+    def listed(*inputs: Tensor | None) -> list[Tensor]:
+        return [tensor for tensor in inputs if tensor is not None]
+
+    samples = (listed(images, keep), *twins)
+    replay = torch.cuda.make_graphed_callables(run, samples, allow_unused_input=True)
+    return lambda *inputs: replay(listed(*inputs), *weights.values())
