@@ -67,6 +67,10 @@ class ModelConfig(Section):
     """Of each colour. A weights file brings its own."""
     stripes: int = Field(0, ge=0, le=16)
     """Horizontal bands whose mean features join the embedding."""
+    shortcut: bool = False
+    """Add the tokens from a third of the way through a ViT to its last ones."""
+    mirror: bool = False
+    """Outside training steps, average each image's features with its mirror image's."""
     whiten: bool = False
     """Each epoch, fit a last linear map that shrinks the spread within clusters."""
     drop_path: float = Field(0, ge=0, lt=1)
@@ -106,8 +110,10 @@ class ClusteringConfig(Section):
     """Images within eps that make a core point."""
     standardize: bool = False
     """Standardise the features within each camera."""
+    camera_penalty: float = Field(0, ge=0, le=2)
+    """Taken from the cosines within a camera when neighbours are ranked."""
     camera_aware: bool = False
-    """Keep separate neighbour lists for an image's own camera and for the others."""
+    """In place of that, keep separate lists for an image's own camera and for the others."""
     use_tracks: bool = True
     """Where the data has tracks, cluster their means."""
     backend: Literal["auto", "faiss", "faiss-ivf"] = "auto"

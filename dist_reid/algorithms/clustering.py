@@ -4,6 +4,7 @@
 `encode`, `jaccard_graph` and `dbscan` (for any eps up to the graph's radius).
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,21 @@ def cluster_neighbors(
         for k, same in [(same_camera_k1, True), (other_camera_k1, False)]
     ]
     return torch.cat(lists, dim=1)
+
+
+def penalized_neighbors(
+    features: Tensor, rows: range, cameras: Tensor, *, k1: int, penalty: float, backend: Backend
+) -> Tensor:
+    """[len(rows), k1]: a shard's lists, with `penalty` taken from the cosines within a camera.
+
+    Unlike camera-aware lists, they force no other camera on an object that only one camera saw.
+    """
+    search = partial(neighbor_lists, features, rows, k1, backend=backend, cameras=cameras)
+    (same_cosines, same), (other_cosines, other) = search(same_camera=True), search()
+    same_cosines[:, 0] = torch.inf  # the row itself
+    scores = torch.cat([same_cosines - penalty, other_cosines], dim=1)
+    order = scores.argsort(dim=1, descending=True, stable=True)[:, : same.shape[1]]
+    return torch.cat([same, other], dim=1).gather(1, order)
 
 
 def label_encoding(encoding: csr_array, eps: float, min_samples: int) -> np.ndarray:

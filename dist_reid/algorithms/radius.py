@@ -10,14 +10,16 @@ from torch import Tensor
 from dist_reid.algorithms.clustering import EPS_SLACK, dbscan, jaccard_graph
 from dist_reid.algorithms.memory import group_sums
 
-_COARSE = (0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7)
+_COARSE = (0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75)
 _FINE = 0.025
 _SAMPLE = 4096  # images whose separation is measured
 _BLOCK = 512
+# Training pulls wrongly merged objects together, so a silhouette alone would merge ever more.
+_CLUSTER_COUNT_POWER = 0.75
 
 
 def choose_eps(features: Tensor, encoding: csr_array, min_samples: int) -> tuple[float, np.ndarray]:
-    """The eps whose clusters are best separated for their size, and its labels."""
+    """The eps whose clusters are many and well separated, and its labels."""
     graph = jaccard_graph(encoding, _COARSE[-1] + _FINE + EPS_SLACK)
     on_host = features.numpy(force=True)
     sample = np.random.default_rng(0).permutation(len(features))[:_SAMPLE]
@@ -32,7 +34,8 @@ def choose_eps(features: Tensor, encoding: csr_array, min_samples: int) -> tuple
         if labels.max() < 1:
             return -np.inf
         sums = torch.from_numpy(group_sums(on_host, labels)).to(features.device)
-        return _separation(features, labels, sums, sample[labels[sample] >= 0])
+        separation = _separation(features, labels, sums, sample[labels[sample] >= 0])
+        return separation * len(sums) ** _CLUSTER_COUNT_POWER
 
     coarse = max(_COARSE, key=merit)
     eps = max((coarse, round(coarse - _FINE, 3), round(coarse + _FINE, 3)), key=merit)
@@ -42,7 +45,7 @@ def choose_eps(features: Tensor, encoding: csr_array, min_samples: int) -> tuple
 def _separation(features: Tensor, labels: np.ndarray, sums: Tensor, members: np.ndarray) -> float:
     """A silhouette: mean cosine to the rest of an image's cluster, less that to the nearest other.
 
-    Outliers add nothing, and the log of the cluster's size keeps small, easy ones from winning.
+    It is a sum to which outliers add nothing, so that a few tight clusters cannot win.
     """
     sizes = torch.from_numpy(np.bincount(labels[labels >= 0])).to(sums)
     total = 0.0
@@ -52,5 +55,5 @@ def _separation(features: Tensor, labels: np.ndarray, sums: Tensor, members: np.
         products = features[rows] @ sums.T  # [rows, clusters]
         within = (products.gather(1, own) - 1) / (sizes[own] - 1).clamp(min=1)
         nearest = (products / sizes).scatter_(1, own, -1).amax(dim=1, keepdim=True)
-        total += float(((within - nearest) * sizes[own].log()).sum())
+        total += float((within - nearest).sum())
     return total

@@ -28,24 +28,46 @@ class Whitening(NamedTuple):
         return F.normalize((parts @ self.matrices).transpose(0, 1).flatten(1), dim=1)
 
 
-def fit_whitening(features: Tensor, labels: np.ndarray | None, parts: int) -> Whitening:
-    """From the spread within the clusters of `labels`, or without any from the total spread."""
+def fit_whitening(
+    features: Tensor, labels: np.ndarray | None, parts: int, *, total_share: float = 0
+) -> Whitening:
+    """From the spread within the clusters of `labels`, or without any from the total spread.
+
+    `total_share` of the total spread is mixed in, against clusters that are views, not objects.
+    """
     centre, scales = _centre_and_scales(features)
-    shrinkage = _SHRINKAGE
+
+    def total() -> Tensor:
+        stride = -(-len(features) // _MOST_ROWS)
+        return _covariances((features[::stride] - centre) * scales, parts)
+
     if labels is None or np.bincount(labels[labels >= 0], minlength=1).max() < 2:
-        labels, shrinkage = np.zeros(len(features), np.int64), _SHRINKAGE_WITHOUT_LABELS
+        covariances, shrinkage = total(), _SHRINKAGE_WITHOUT_LABELS
+    else:
+        covariances = _covariances(_residuals(features, labels) * scales, parts)
+        covariances = covariances.lerp(total(), total_share) if total_share else covariances
+        shrinkage = _SHRINKAGE
+    identity = torch.eye(covariances.shape[1]).to(covariances)
+    factors = torch.linalg.cholesky(covariances + shrinkage * identity)
+    inverses = torch.linalg.solve_triangular(factors, identity, upper=False)
+    return Whitening(centre, scales.view(parts, -1, 1) * inverses.mT.float())
+
+
+def _residuals(features: Tensor, labels: np.ndarray) -> Tensor:
+    """The rows of the first clusters, less their clusters' means."""
     members = np.flatnonzero(labels >= 0)
     members = members[np.argsort(labels[members], kind="stable")][:_MOST_ROWS]
     rows, clusters = features[members], labels[members]
     means = group_sums(rows.numpy(force=True), clusters) / np.bincount(clusters).clip(1)[:, None]
-    residuals = (rows - torch.from_numpy(means).to(rows)[clusters]) * scales
+    return rows - torch.from_numpy(means).to(rows)[clusters]
+
+
+def _covariances(residuals: Tensor, parts: int) -> Tensor:
+    """[parts, d, d], each scaled to a mean variance of 1."""
     by_part = residuals.unflatten(1, (parts, -1)).transpose(0, 1)  # [parts, rows, d]
     covariances = (by_part.mT @ by_part).double()
     variances = covariances.diagonal(dim1=1, dim2=2).mean(dim=1).clamp(min=1e-30)
-    identity = torch.eye(covariances.shape[1]).to(covariances)
-    factors = torch.linalg.cholesky(covariances / variances[:, None, None] + shrinkage * identity)
-    inverses = torch.linalg.solve_triangular(factors, identity, upper=False)
-    return Whitening(centre, scales.view(parts, -1, 1) * inverses.mT.float())
+    return covariances / variances[:, None, None]
 
 
 def standardize(features: Tensor) -> Tensor:

@@ -10,7 +10,12 @@ from torch import Tensor
 from dist_reid.algorithms.arrays import like, unit_rows
 from dist_reid.algorithms.calibration import calibrate_rows
 from dist_reid.algorithms.cameras import standardize_by_camera
-from dist_reid.algorithms.clustering import cluster_neighbors, encode, label_encoding
+from dist_reid.algorithms.clustering import (
+    cluster_neighbors,
+    encode,
+    label_encoding,
+    penalized_neighbors,
+)
 from dist_reid.algorithms.memory import group_sums
 from dist_reid.algorithms.radius import choose_eps
 from dist_reid.config import CalibrationConfig, ClusteringConfig, Config
@@ -62,7 +67,7 @@ def assign_labels(
     started = time.perf_counter()
     rows = _calibrate(rows, config.calibration, settings, world)
     calibration_seconds = time.perf_counter() - started
-    eps, labels = _cluster(rows, seen_by if settings.camera_aware else None, settings, world)
+    eps, labels = _cluster(rows, seen_by, settings, world)
     if row_of is not None:
         labels = _spread_over_tracks(labels, row_of, settings.min_samples)
     calibrated = None
@@ -94,13 +99,17 @@ def _calibrate(
 def _cluster(
     rows: Tensor, cameras: Tensor | None, settings: ClusteringConfig, world: World
 ) -> tuple[float, np.ndarray]:
-    shard = cluster_neighbors(
-        rows, world.shard(len(rows)), k1=settings.k1, cameras=cameras, backend=settings.backend
-    )
+    mine, k1, backend = world.shard(len(rows)), settings.k1, settings.backend
+    aware = settings.camera_aware and cameras is not None
+    if cameras is not None and not aware and (penalty := settings.camera_penalty):
+        shard = penalized_neighbors(rows, mine, cameras, k1=k1, penalty=penalty, backend=backend)
+    else:
+        apart = cameras if aware else None
+        shard = cluster_neighbors(rows, mine, k1=k1, cameras=apart, backend=backend)
     lists = world.gather_rows(shard.int())
 
     def on_first() -> tuple[float, np.ndarray]:
-        encoding = encode(rows.cpu(), lists.cpu(), k2=settings.k2, camera_aware=cameras is not None)
+        encoding = encode(rows.cpu(), lists.cpu(), k2=settings.k2, camera_aware=aware)
         if settings.eps == "auto":
             return choose_eps(rows, encoding, settings.min_samples)
         return settings.eps, label_encoding(encoding, settings.eps, settings.min_samples)

@@ -35,6 +35,8 @@ class ViT(nn.Module):
         if any(type(block) is not Block or type(block.attn) is not Attention for block in blocks):
             raise _unsupported(spec)
         self.width, self.depth, self.stripes = self.model.embed_dim, len(blocks), spec.stripes
+        # Early tokens still hold the colours, which pretraining teaches later ones to ignore.
+        self.shortcut_after = max(self.depth // 3, 1) if spec.shortcut else None
         if spec.stem == "ics":
             self.model.patch_embed = IcsStem(spec.input_size, self.width)
         self.grid = self.model.patch_embed.grid_size
@@ -58,7 +60,11 @@ class ViT(nn.Module):
                 tokens = checkpoint(run, *arguments, use_reentrant=False)
             else:
                 tokens = run(*arguments)
+            if index + 1 == self.shortcut_after:
+                early = tokens
         tokens = model.norm(tokens).float()
+        if self.shortcut_after:
+            tokens = tokens + model.norm(early[:, : tokens.shape[1]])
         if not self.stripes:
             return tokens
         patches = tokens[:, model.num_prefix_tokens :].unflatten(1, self.grid)

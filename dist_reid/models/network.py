@@ -40,7 +40,10 @@ class Network(nn.Module):
     def forward(self, pixels: Tensor, keep: Tensor | None = None) -> Tensor:
         """[b, 3, height, width] from 0 to 255 -> fp32 [b, width]. Training sees no whitening."""
         backbone = self.training_passes if self.training and self.training_passes else self.backbone
-        features = backbone(self.normalize(pixels), keep)
+        images = self.normalize(pixels)
+        features = backbone(images, keep)
+        if self.spec.mirror and not self.training:
+            features = (features + backbone(images.flip(3), keep)) / 2
         embeddings = F.normalize(self.neck(features.flatten(1)), dim=1)
         if self.training or not self._whitens:
             return embeddings

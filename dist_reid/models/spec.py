@@ -17,4 +17,6 @@ class ModelSpec(BaseModel):
     std: tuple[float, float, float]
     stem: Literal["patch", "ics"] = "patch"
     stripes: int = 0
+    shortcut: bool = False
+    mirror: bool = False
     whiten: bool = False

@@ -1,6 +1,7 @@
 """An epoch's labels, and the whitening that is fitted in turn with them."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -13,6 +14,7 @@ from dist_reid.training.inputs import TrainingImages
 from dist_reid.training.learner import Learner
 
 _FIRST_ROUNDS = 4  # of whitening and clustering, before any training
+_TOTAL_SHARE = 0.5  # in the model's own whitening
 
 
 def label_images(
@@ -30,18 +32,19 @@ def label_images(
             return PseudoLabels(images.given_labels, None, rows)
         return assign_labels(rows, images.cameras, images.tracks, config, world)
 
-    def fit(labels: np.ndarray | None) -> Whitening:
+    def fit(labels: np.ndarray | None, total_share: float = 0) -> Whitening:
         parts = 1 + config.model.stripes
-        fitted = world.on_first(lambda: [t.cpu() for t in fit_whitening(features, labels, parts)])
+        work = partial(fit_whitening, features, labels, parts, total_share=total_share)
+        fitted = world.on_first(lambda: [tensor.cpu() for tensor in work()])
         return Whitening(*(tensor.to(world.device) for tensor in fitted))
 
     if not config.model.whiten:
         return label(features), features
-    whitening = fit(previous)
+    labels, seconds = previous, 0.0
     for _ in range(_FIRST_ROUNDS if previous is None else 1):
-        whitened = whitening(features)
+        whitened = fit(labels)(features)
         found = label(whitened)
-        whitening = fit(found.labels)
-    learner.set_whitening(whitening)
+        labels, seconds = found.labels, seconds + found.calibration_seconds
+    learner.set_whitening(fit(labels, _TOTAL_SHARE))
     # The loss sees the features as the neck standardises them in training, without whitening.
-    return replace(found, centres_from=standardize(features)), whitened
+    return replace(found, centres_from=standardize(features), calibration_seconds=seconds), whitened

@@ -38,7 +38,7 @@ def starting_network(config: Config) -> Network:
             spec = ModelSpec(**settings.model_dump(include=set(ModelSpec.model_fields)))
             return Network(spec, pretrained=settings.weights == "pretrained")
         loaded = load_model(Path(settings.weights), input_size=settings.input_size)
-        head = {"stripes": settings.stripes, "whiten": settings.whiten}
+        head = settings.model_dump(include={"stripes", "shortcut", "mirror", "whiten"})
         if loaded.spec == loaded.spec.model_copy(update=head):
             return loaded
         network = Network(loaded.spec.model_copy(update=head))

@@ -29,7 +29,8 @@ class Monitor:
         self._truth = truth
         self.config, self.plan, self.folder, self.world = config, plan, folder, world
         test_images = sum(map(len, truth.test_stores()))
-        self.pace = Pace(plan, len(truth.labelled_store), test_images, config.evaluation.every)
+        every, views = config.evaluation.every, 1 + config.model.mirror
+        self.pace = Pace(plan, len(truth.labelled_store), test_images, every, views)
 
     def announce(self, learner: Learner) -> None:
         images, plan, spec = self._truth.labelled_store.images, self.plan, learner.network.spec

@@ -32,6 +32,8 @@ class Pace:
     training_images: int
     test_images: int
     evaluate_every: int
+    views: int = 1
+    """Forward passes that embedding an image takes."""
     _steps_seen: int = 0
     _timed_from: float = 0
     _estimated: bool = False
@@ -47,7 +49,7 @@ class Pace:
         for _ in range(2):  # the first pass warms up
             started = time.perf_counter()
             embed_pixels(network, pixels, learner.dtype).cpu()
-        left = self._left(step, (time.perf_counter() - started) / count / world.size)
+        left = self._left(step, (time.perf_counter() - started) / (count * world.size * self.views))
         if left > _WORTH_A_GUESS:
             say(f"First guess: training will take {in_words(left)}.")
         if left > _LONG_CPU_RUN and world.device.type == "cpu":
@@ -83,12 +85,12 @@ class Pace:
         return timedelta(seconds=training + self._evaluation_seconds * self._evaluations(epoch))
 
     def _left(self, step: int, pass_seconds: float) -> timedelta:
-        """After `step` steps, if all ranks together embed an image in `pass_seconds`."""
+        """After `step` steps, if all ranks together pass an image forward in `pass_seconds`."""
         plan = self.plan
         finished, begun = step // plan.steps_per_epoch, -(-step // plan.steps_per_epoch)
         passes = _PASSES_PER_STEP * plan.batch_size * (plan.steps - step)
-        passes += self.training_images * (plan.epochs - begun)
-        passes += self.test_images * self._evaluations(finished)
+        passes += self.views * self.training_images * (plan.epochs - begun)
+        passes += self.views * self.test_images * self._evaluations(finished)
         return timedelta(seconds=passes * pass_seconds)
 
     def _evaluations(self, finished: int) -> int:

@@ -43,11 +43,18 @@ def chosen_for(rows):
     return choose_eps(rows, encode(rows, cluster_neighbors(rows, range(len(rows)), k1=10), k2=3), 4)
 
 
-@pytest.mark.parametrize(("size", "least", "most"), [(4, 0.42, 0.58), (8, 0.58, 0.725)])
+@pytest.mark.parametrize(("size", "least", "most"), [(4, 0.42, 0.58), (8, 0.58, 0.775)])
 def test_the_features_decide_whether_two_groups_are_one_object(size, least, most):
     objects = np.arange(16) // size
     eps, labels = choose_eps(on_axes(objects), nested_encoding(0.42, 0.58), 4)
     assert least < eps < most and labels.tolist() == objects.tolist()
+
+
+def test_objects_that_training_has_drawn_together_stay_apart():
+    """Each pair has a cosine of 0.4, at which the silhouette alone prefers to merge it."""
+    objects = np.arange(16) // 4
+    rows = torch.cat([0.6**0.5 * on_axes(objects), 0.4**0.5 * on_axes(objects // 2)], dim=1)
+    assert choose_eps(rows, nested_encoding(0.42, 0.58), 4)[1].tolist() == objects.tolist()
 
 
 def test_the_fine_step_finds_a_gap_between_the_coarse_ones():
@@ -66,7 +73,7 @@ def test_without_two_clusters_at_any_eps_the_caller_gets_what_there_is():
 def test_giving_the_chosen_eps_by_hand_gives_the_same_labels(seed, spread):
     rows, _ = blobs(seed, spread)
     eps, labels = chosen_for(rows)
-    assert 0.275 <= eps <= 0.725
+    assert 0.275 <= eps <= 0.775
     assert labels.tolist() == cluster(rows, eps=eps, k1=10, k2=3).tolist()
 
 
@@ -85,6 +92,6 @@ def test_separation_in_blocks_equals_its_definition(monkeypatch):
     for row in members:
         mates = (labels == labels[row]) & (np.arange(80) != row)
         others = [cosines[row, labels == other].mean() for other in {*range(8)} - {labels[row]}]
-        expected += (cosines[row, mates].mean() - max(others)) * np.log(mates.sum() + 1)
+        expected += cosines[row, mates].mean() - max(others)
     sums = torch.from_numpy(group_sums(rows.numpy(), labels))
     assert radius._separation(rows, labels, sums, members) == pytest.approx(expected, rel=1e-4)

@@ -14,7 +14,7 @@ from dist_reid.errors import Interrupted
 from dist_reid.jobs.export import run_export
 
 SEEDS = st.integers(0, 999)
-WHITENED = ["model.whiten=true", "model.stripes=2"]
+WHITENED = ["model.whiten=true", "model.stripes=2", "model.mirror=true"]
 
 
 def scattered(seed, width=6):
@@ -49,6 +49,20 @@ def test_what_is_learned_from_some_objects_helps_with_others():
 
     fitted = fit_whitening(rows[200:], objects[200:], 1)
     assert rank1(fitted(rows[:200])) > rank1(rows[:200]) + 0.1
+
+
+def test_the_total_spread_saves_the_objects_when_clusters_are_views():
+    rng = np.random.default_rng(0)
+    objects, views = np.arange(400) // 8, np.arange(400) % 4
+    rows = rng.normal(size=(50, 64))[objects] + 2 * rng.normal(size=(4, 64))[views]
+    rows = torch.tensor(rows).float()
+
+    def same_object_less_same_view(share):
+        table = cosines(fit_whitening(rows, views, 1, total_share=share)(rows))
+        same_object, same_view = objects[:, None] == objects, views[:, None] == views
+        return table[same_object & ~same_view].mean() - table[same_view & ~same_object].mean()
+
+    assert same_object_less_same_view(0) < 0 < same_object_less_same_view(0.5)
 
 
 @given(SEEDS)
@@ -125,12 +139,13 @@ def test_two_ranks_agree_with_one(whitened_run, tmp_path):
     assert metrics(tmp_path)[-1]["mean_ap"] == pytest.approx(metrics(whitened_run)[-1]["mean_ap"])
 
 
-def test_the_encoder_and_onnx_both_whiten(whitened_run, tmp_path):
+def test_the_encoder_and_onnx_both_mirror_and_whiten(whitened_run, tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (5, 3, 32, 16), np.uint8)
     encoder = Encoder.load(whitened_run, device="cpu")
     with encoder.network.unwhitened():
         plain = encoder(images)
     assert encoder.width == 3 * 64 and np.abs(encoder(images) - plain).max() > 0.01
+    np.testing.assert_allclose(encoder(images[..., ::-1].copy()), encoder(images), atol=1e-5)
     run_export(whitened_run, tmp_path / "model.onnx", [])
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     (embeddings,) = session.run(None, {"images": np.float32(images)})

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 from support.labelling import ALONE, blobs, settings
 
@@ -26,9 +27,10 @@ def test_standardised_features_cluster_but_never_start_the_memory():
     assert torch.equal(found.centres_from, features)
 
 
-def test_cameras_can_be_withheld():
+@pytest.mark.parametrize("setting", ["camera_aware=true", "camera_penalty=2"])
+def test_cameras_can_be_withheld(setting):
     features, cameras = blobs()
-    aware = ["clustering.standardize=true", "clustering.camera_aware=true"]
+    aware = [f"clustering.{setting}"]
     plain = assign_labels(features, None, None, settings(), ALONE)
     told = assign_labels(features, cameras, None, settings(*aware), ALONE)
     untold = assign_labels(features, cameras, None, settings(*aware, "data.use_cameras=no"), ALONE)

@@ -37,6 +37,22 @@ def test_vit_stripes_are_means_of_patch_rows():
     torch.testing.assert_close(vit(IMAGES, None), torch.stack(expected, dim=1))
 
 
+def test_the_shortcut_adds_the_tokens_after_a_third_of_the_blocks():
+    options = VIT["options"] | {"depth": 6}
+    vit = perturbed(tiny_network(options=options, shortcut=True).backbone)
+    model, early = vit.model, []
+    model.blocks[1].register_forward_hook(lambda _, __, tokens: early.append(tokens))
+    expected = model.forward_features(IMAGES) + model.norm(early[0])
+    torch.testing.assert_close(vit(IMAGES, None), expected[:, :1])
+
+
+def test_a_mirrored_network_averages_both_views_but_trains_on_one():
+    plain, mirrored, pixels = tiny_network(), tiny_network(mirror=True), 255 * IMAGES.sigmoid()
+    views = [plain.backbone(plain.normalize(view), None)[:, 0] for view in (pixels, pixels.flip(3))]
+    torch.testing.assert_close(mirrored(pixels), F.normalize(plain.neck(sum(views) / 2)))
+    torch.testing.assert_close(mirrored.train()(pixels), plain.train()(pixels))
+
+
 def test_stochastic_depth_scales_the_branches_that_timm_drops():
     vit = perturbed(tiny_network().backbone)
     keep = torch.tensor([[[0, 2, 2], [2, 0, 2]], [[2, 2, 0], [0, 2, 2]]]).float()
