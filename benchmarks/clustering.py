@@ -49,6 +49,14 @@ def cases(embeddings: Path | None = None) -> list[Case]:
     ]
 
 
+def ari(*labellings: np.ndarray) -> float:
+    """The adjusted Rand index, with each outlier a cluster of its own."""
+    from sklearn.metrics import adjusted_rand_score
+
+    alone = -1 - np.arange(len(labellings[0]))
+    return adjusted_rand_score(*(np.where(labels < 0, alone, labels) for labels in labellings))
+
+
 def _exact(make_rows: Rows) -> Callable[[], dict[str, float]]:
     rows = make_rows()
     pseudo_label(np.repeat(rows[:2], 300, axis=0), "auto")  # a hub, to load every compiled loop
@@ -56,19 +64,14 @@ def _exact(make_rows: Rows) -> Callable[[], dict[str, float]]:
 
 
 def _inverted_file(make_rows: Rows) -> Callable[[], dict[str, float]]:
-    from sklearn.metrics import adjusted_rand_score
-
-    def with_singletons(labels: np.ndarray) -> np.ndarray:
-        return np.where(labels < 0, -1 - np.arange(len(labels)), labels)
-
     need_faiss()
     rows = make_rows()
-    exact = with_singletons(pseudo_label(rows, "auto")[0])
+    exact = pseudo_label(rows, "auto")[0]
     pseudo_label(rows[:100], "faiss-ivf")
 
     def work() -> dict[str, float]:
         labels, figures = pseudo_label(rows, "faiss-ivf")
-        return figures | {"ARI with exact": adjusted_rand_score(exact, with_singletons(labels))}
+        return figures | {"ARI with exact": ari(exact, labels)}
 
     return work
 

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from dist_reid.algorithms.memory import group_sums
 
 _SHRINKAGE = 0.5  # added to a covariance whose mean variance is 1
-_SHRINKAGE_WITHOUT_LABELS = 2  # the total covariance holds the identities too
+_SHRINKAGE_OF_TOTAL = 2  # the total covariance holds the identities too
 _MOST_ROWS = 50_000  # more would not improve the estimate
 
 
@@ -42,11 +42,11 @@ def fit_whitening(
         return _covariances((features[::stride] - centre) * scales, parts)
 
     if labels is None or np.bincount(labels[labels >= 0], minlength=1).max() < 2:
-        covariances, shrinkage = total(), _SHRINKAGE_WITHOUT_LABELS
+        covariances, total_share = total(), 1
     else:
         covariances = _covariances(_residuals(features, labels) * scales, parts)
         covariances = covariances.lerp(total(), total_share) if total_share else covariances
-        shrinkage = _SHRINKAGE
+    shrinkage = (1 - total_share) * _SHRINKAGE + total_share * _SHRINKAGE_OF_TOTAL
     identity = torch.eye(covariances.shape[1]).to(covariances)
     factors = torch.linalg.cholesky(covariances + shrinkage * identity)
     inverses = torch.linalg.solve_triangular(factors, identity, upper=False)

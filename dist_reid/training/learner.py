@@ -91,8 +91,8 @@ class Learner:
         self.engine.step(loss, learning_rate(self.settings, self.plan, step))
         targets.update(self.world.gather_batch(embeddings.detach()), batch.images)
         if self.teacher is not self.network:
-            # Until there are enough steps to average, the start would outweigh them.
-            momentum = min(self.settings.teacher_momentum, (1 + step) / (10 + step))
+            # A plain mean of the first steps, which the starting weights would otherwise outweigh.
+            momentum = min(self.settings.teacher_momentum, step / (step + 1))
             torch._foreach_lerp_(self._averages, self._weights, 1 - momentum)
         return loss.detach()
 

@@ -107,8 +107,8 @@ def test_the_frames_of_a_track_share_a_label(tmp_path):
 
 def test_the_saved_model_is_the_teacher_which_averages_the_weights(tmp_path):
     average = None
-    for steps, momentum in enumerate([None, 0.1, 0.15]):  # the first is still warming up
-        settings = ["train.steps_per_epoch=1", "train.teacher_momentum=0.15"]
+    for steps, momentum in enumerate([None, 0, 0.5, 0.6]):  # at first, a plain mean of the steps
+        settings = ["train.steps_per_epoch=1", "train.teacher_momentum=0.6"]
         run(tmp_path, *settings, f"train.epochs={steps}", "train.learning_rate=0.05")
         tensors, model = saved(tmp_path), load_file(tmp_path / "model.safetensors")
         student = {name: tensors[f"network.{name}"].float() for name in model}
