@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks.variants import GROUPS, Variant, recut
+from benchmarks.variants import DEFAULT, GROUPS, Variant, recut
 
 VALIDATION = "data.validation_identities=150:250"
 
@@ -21,10 +21,15 @@ def main() -> None:
         for variant in GROUPS[group]
         if options.match in variant.name
     ]
-    runs = [(variant, seed, options) for seed in options.seeds for variant in chosen]
+    warm = [variant for variant in chosen if variant.warm]
+    cold = [variant for variant in chosen if not variant.warm]
+    if warm and DEFAULT not in cold:
+        cold.append(DEFAULT)
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
-        for (variant, seed, _), scores in zip(runs, pool.map(_train, runs), strict=True):
-            print(f"{variant.name}, seed {seed}: mAP {scores['mean_ap']:.1%}", flush=True)
+        for variants in cold, warm:
+            runs = [(variant, seed, options) for seed in options.seeds for variant in variants]
+            for (variant, seed, _), scores in zip(runs, pool.map(_train, runs), strict=True):
+                print(f"{variant.name}, seed {seed}: mAP {scores['mean_ap']:.1%}", flush=True)
     table = _table(options)
     (options.out / f"{options.split}.md").write_text(table)
     print(table)
@@ -62,7 +67,9 @@ def _train(run: tuple[Variant, int, argparse.Namespace]) -> dict[str, float]:
             whole = load_config(variant.recipe, data).data
             manifest = recut(whole, variant.cut, options.out / options.split)
             data = [f"data.path={manifest}", "data.train_identities=", "data.test_identities="]
-        settings = [*data, f"seed={seed}", "train.checkpoint_epochs=5", *variant.settings]
+        settings = [*data, f"seed={seed}", "train.checkpoint_epochs=10", *variant.settings]
+        if variant.warm:
+            settings.append(f"model.weights={_folder(DEFAULT, options) / folder.name}")
         last = fit(load_config(variant.recipe, settings), folder, ranks=1).metrics[-1]
         with atomic_write(result) as partial:
             partial.write_text(json.dumps(last))

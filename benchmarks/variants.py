@@ -22,11 +22,15 @@ class Variant:
     settings: tuple[str, ...] = ()
     recipe: str = "market1501-cpu"
     cut: str | None = None
+    warm: bool = False  # it starts from the model that DEFAULT ended with
+
+
+DEFAULT = Variant("default")
 
 
 GROUPS = {
     "headline": [
-        Variant("default"),
+        DEFAULT,
         Variant("true labels", ("train.supervised=true",)),
         Variant("cameras hidden", (BLIND,)),
         Variant("plain", recipe=PLAIN),
@@ -35,12 +39,17 @@ GROUPS = {
     "parts": [
         Variant("no whitening", ("model.whiten=false",)),
         Variant("no stripes", ("model.stripes=0",)),
+        Variant("no shortcut", ("model.shortcut=false",)),
+        Variant("no mirror", ("model.mirror=false",)),
+        Variant("no teacher", ("train.teacher_momentum=0",)),
+        Variant("no camera penalty", ("clustering.camera_penalty=0",)),
         Variant("no standardisation", ("clustering.standardize=false",)),
         Variant("camera-aware Jaccard", ("clustering.camera_aware=true",)),
         Variant("no proxies", ("memory.proxy_weight=0",)),
         Variant("eps 0.5", ("clustering.eps=0.5",)),
-        Variant("teacher", ("train.teacher_momentum=0.98",)),
         Variant("calibrated", CALIBRATED),
+        Variant("warm start", warm=True),
+        Variant("warm start, calibrated", CALIBRATED, warm=True),
     ],
     "calibration": [
         Variant(f"calibrated, {key} {value}", (*CALIBRATED, f"calibration.{key}={value}"))
