@@ -1,7 +1,7 @@
 # For your own images: the best method measured, sized to the set.
-model: {stripes: 4, shortcut: true, mirror: true, whiten: true}
+model: {stripes: 4, shortcut: true, mirror: true, whiten: true, drop_path: 0.1}
 augmentation: {pad: 6}
-# Camera-aware Jaccard stays off: it ruins the labels where most identities pass one camera only.
-clustering: {eps: auto, standardize: true, camera_penalty: 0.1}
+clustering: {eps: auto, standardize: true, camera_penalty: 0.15}
 memory: {proxy_weight: 1}
-train: {schedule: cosine, warmup: 0.1, teacher_momentum: 0.995}
+# The teacher's average does the work of a decaying rate.
+train: {learning_rate: 6e-5, warmup: 0.05, teacher_momentum: 0.995}
