@@ -13,6 +13,7 @@ from dist_reid.files import atomic_write
 BLIND = "data.use_cameras=false"
 PLAIN = "market1501-cpu-plain"
 CALIBRATED = ("calibration.layers=1", "calibration.k=4", "calibration.residual=1")
+SHORT = "train.epochs=5"
 CUTS = ("one camera", "small cameras", "local identities")
 
 
@@ -48,8 +49,8 @@ GROUPS = {
         Variant("no proxies", ("memory.proxy_weight=0",)),
         Variant("eps 0.5", ("clustering.eps=0.5",)),
         Variant("calibrated", CALIBRATED),
-        Variant("warm start", warm=True),
-        Variant("warm start, calibrated", CALIBRATED, warm=True),
+        Variant("warm start", (SHORT,), warm=True),
+        Variant("warm start, calibrated", (SHORT, *CALIBRATED), warm=True),
     ],
     "calibration": [
         Variant(f"calibrated, {key} {value}", (*CALIBRATED, f"calibration.{key}={value}"))
