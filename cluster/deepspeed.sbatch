@@ -24,7 +24,8 @@ MASTER_PORT=$(python -c 'import socket; print(socket.create_server(("", 0)).gets
 export MASTER_ADDR MASTER_PORT
 
 # The ranks end each other on a failure. If srun did, its status would hide theirs.
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=120 \
+# Unbound, rank 0 can cluster on the cores of the ranks that wait for it.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=none --kill-on-bad-exit=0 --wait=120 \
     python -m dist_reid.train "$@" &
 run=$!
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dist_reid.algorithms.clustering import EPS_SLACK, dbscan, jaccard_graph
 from dist_reid.algorithms.memory import group_sums
+from dist_reid.ops.threads import thread_map
 
 _COARSE = (0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75)
 _FINE = 0.025
@@ -37,6 +38,7 @@ def choose_eps(features: Tensor, encoding: csr_array, min_samples: int) -> tuple
         separation = _separation(features, labels, sums, sample[labels[sample] >= 0])
         return separation * len(sums) ** _CLUSTER_COUNT_POWER
 
+    thread_map(labels_at, _COARSE)
     coarse = max(_COARSE, key=merit)
     eps = max((coarse, round(coarse - _FINE, 3), round(coarse + _FINE, 3)), key=merit)
     return eps, labels_at(eps)
