@@ -14,7 +14,7 @@ from dist_reid.training.inputs import TrainingImages
 from dist_reid.training.learner import Learner
 
 _FIRST_ROUNDS = 4  # of whitening and clustering, before any training
-_TOTAL_SHARE = 0.5  # in the model's own whitening
+_MANY_CLUSTERS = 100  # fewer may well be views, such as faces and ears, and not objects
 
 
 def label_images(
@@ -45,6 +45,7 @@ def label_images(
         whitened = fit(labels)(features)
         found = label(whitened)
         labels, seconds = found.labels, seconds + found.calibration_seconds
-    learner.set_whitening(fit(labels, _TOTAL_SHARE))
+    doubt = max(1 - (int(found.labels.max()) + 1) / _MANY_CLUSTERS, 0)
+    learner.set_whitening(fit(labels, total_share=doubt))
     # The loss sees the features as the neck standardises them in training, without whitening.
     return replace(found, centres_from=standardize(features), calibration_seconds=seconds), whitened

@@ -1,6 +1,7 @@
 """A backbone's training passes as two CUDA graphs: launching its kernels would outlast them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +26,6 @@ def record_passes(
     def listed(*inputs: Tensor | None) -> list[Tensor]:
         return [tensor for tensor in inputs if tensor is not None]
 
-    samples = (listed(images, keep), *twins)
-    replay = torch.cuda.make_graphed_callables(run, samples, allow_unused_input=True)
+    samples: Any = (listed(images, keep), *twins)
+    replay: Any = torch.cuda.make_graphed_callables(run, samples, allow_unused_input=True)
     return lambda *inputs: replay(listed(*inputs), *weights.values())
