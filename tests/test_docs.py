@@ -152,6 +152,8 @@ def test_commands_parse(page, monkeypatch):
             parse_ours(words[1], words[2:])
         elif any(launched):
             parse_ours("train", words[launched.index(True) + 1 :])
+        elif words[:3] == ["python", "-m", "benchmarks.eps"]:
+            parse_ours("train", words[3:])
         elif words[:2] == ["python", "-m"] and words[2].startswith("benchmarks"):
             parse_benchmark(words[2], words[3:], monkeypatch)
 
