@@ -11,6 +11,8 @@ from dist_reid.algorithms.whitening import Whitening
 from dist_reid.models.backbones import build_backbone
 from dist_reid.models.spec import ModelSpec
 
+Passes = Callable[[Tensor, Tensor | None], Tensor]
+
 
 class Network(nn.Module):
     gain: Tensor
@@ -22,7 +24,7 @@ class Network(nn.Module):
         super().__init__()
         self.spec = spec
         self.backbone = build_backbone(spec, pretrained)
-        self.training_passes: Callable[[Tensor, Tensor | None], Tensor] | None = None
+        self.training_passes: Passes | None = None
         parts = 1 + spec.stripes
         self.width = self.backbone.width * parts
         self.neck = nn.BatchNorm1d(self.width)

@@ -14,14 +14,14 @@ from dist_reid.distributed.world import World
 from dist_reid.errors import UserError
 from dist_reid.models.backbones import ViT
 from dist_reid.models.inference import choose_dtype, keep_freed_memory
-from dist_reid.models.network import Network
+from dist_reid.models.network import Network, Passes
 from dist_reid.models.spec import ModelSpec
 from dist_reid.models.storage import load_model
 from dist_reid.training.batches import Batch
 from dist_reid.training.checkpoints import Checkpoint, prefixed
 from dist_reid.training.engine import Engine
 from dist_reid.training.plan import Plan, learning_rate, norm_group, should_compile
-from dist_reid.training.replay import Passes, record_passes
+from dist_reid.training.replay import record_passes
 from dist_reid.training.targets import Targets
 
 

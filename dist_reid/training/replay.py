@@ -1,12 +1,11 @@
 """A backbone's training passes as two CUDA graphs: launching its kernels would outlast them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-Passes = Callable[[Tensor, Tensor | None], Tensor]
+from dist_reid.models.network import Passes
 
 
 def record_passes(
