@@ -64,9 +64,9 @@ def _figures(out: Path) -> dict[str, float]:
 def _ours(count: int) -> Callable[[], dict[str, float]]:
     import torch
 
+    from dist_reid.commands.embed import run_embed
     from dist_reid.data.images import read_image
     from dist_reid.distributed.world import World
-    from dist_reid.jobs.embed import run_embed
 
     folder = _prepare(count)
     read_image(folder / "000000.jpg", (HEIGHT, WIDTH))  # loads the compiled resize

@@ -39,10 +39,10 @@ def _ours(size: tuple[int, int], cached: bool):
 
     from dist_reid import load_config
     from dist_reid.config import AugmentationConfig
-    from dist_reid.data.augmentation import Changes, augment, draw_changes
+    from dist_reid.data.augmentation import AugmentationParams, augment, draw_augmentation
     from dist_reid.data.store import open_store
-    from dist_reid.models.inference import keep_freed_memory
-    from dist_reid.training.learner import starting_network
+    from dist_reid.inference.devices import keep_freed_memory
+    from dist_reid.training.trainer import starting_network
 
     store = open_store(_images(), size, cache_gb=8, skip_unreadable=False)
     store = store if cached else replace(store, pixels=None)
@@ -53,8 +53,12 @@ def _ours(size: tuple[int, int], cached: bool):
 
     def load() -> None:
         for rows in rng.permutation(IMAGES).reshape(-1, BATCH):
-            changes = map(torch.from_numpy, draw_changes(AugmentationConfig(), BATCH, size, rng))
-            network.normalize(augment(torch.from_numpy(store.take(rows)), Changes(*changes), fill))
+            changes = map(
+                torch.from_numpy, draw_augmentation(AugmentationConfig(), BATCH, size, rng)
+            )
+            network.normalize(
+                augment(torch.from_numpy(store.take(rows)), AugmentationParams(*changes), fill)
+            )
 
     return partial(_rate, load)
 

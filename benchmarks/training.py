@@ -60,9 +60,9 @@ def _ours(backbone: str, size: tuple[int, int], batch: int, steps: int, device: 
     from dist_reid import load_config
     from dist_reid.launch.local import Task
     from dist_reid.training.batches import epoch_batches
-    from dist_reid.training.learner import Learner, starting_network
     from dist_reid.training.plan import Plan
     from dist_reid.training.targets import start_targets
+    from dist_reid.training.trainer import Trainer, starting_network
 
     model = {"backbone": backbone, "weights": "random", "input_size": size}
     train = {"precision": "bf16", "compile": device == "cuda"}
@@ -70,15 +70,15 @@ def _ours(backbone: str, size: tuple[int, int], batch: int, steps: int, device: 
     folder = Path(_held.enter_context(TemporaryDirectory()))
     world = _held.enter_context(Task(print, (), device, 1, folder, False).join(0))
     plan = Plan(50, steps, batch)
-    learner = Learner(starting_network(config), config, plan, world, None)
+    trainer = Trainer(starting_network(config), config, plan, world, None)
     images, labels = generated_images(IMAGES, size), np.arange(IMAGES) % CLUSTERS
-    features = torch.randn(IMAGES, learner.network.width)
+    features = torch.randn(IMAGES, trainer.network.width)
     targets = start_targets(labels, features, None, config.memory, world)
 
     def epoch(skipped: int) -> float:
-        arguments = (images, labels, learner.network, config, plan, world)
+        arguments = (images, labels, trainer.network, config, plan, world)
         for step, one in enumerate(epoch_batches(*arguments, epoch=1, first_step=skipped)):
-            loss = learner.step(one, targets, step)
+            loss = trainer.step(one, targets, step)
         return loss.item()
 
     return _warmed(epoch, steps, batch)

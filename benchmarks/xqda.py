@@ -35,7 +35,7 @@ def _lomo() -> Callable[[], dict[str, float]]:
 
 
 def _job(name: str, compare: bool = False) -> Callable[[], dict[str, float]]:
-    from dist_reid.jobs.xqda import METHODS, run_xqda
+    from dist_reid.commands.xqda import METHODS, run_xqda
 
     folder = Path(os.environ.get("REID_DATA", ""), name)
     if not folder.is_dir():

@@ -6,29 +6,29 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dist_reid.algorithms.calibration import calibrate as calibrate
     from dist_reid.algorithms.clustering import cluster as cluster
-    from dist_reid.algorithms.lomo import lomo as lomo
     from dist_reid.algorithms.memory import ClusterMemory as ClusterMemory
     from dist_reid.algorithms.neighbors import nearest_neighbors as nearest_neighbors
-    from dist_reid.algorithms.ranking import rank_metrics as rank_metrics
-    from dist_reid.algorithms.xqda import XQDA as XQDA
-    from dist_reid.encoder import Encoder as Encoder
+    from dist_reid.algorithms.ranking.metrics import rank_metrics as rank_metrics
+    from dist_reid.api import fit as fit
     from dist_reid.errors import UserError as UserError
-    from dist_reid.launch.start import fit as fit
+    from dist_reid.inference.encoder import Encoder as Encoder
     from dist_reid.recipes import load_config as load_config
+    from dist_reid.xqda.lomo import lomo as lomo
+    from dist_reid.xqda.metric import XQDA as XQDA
 
 # Loaded on first use, so that `--help` and XQDA never wait for torch.
 _MODULES = {
     "ClusterMemory": "algorithms.memory",
-    "Encoder": "encoder",
+    "Encoder": "inference.encoder",
     "UserError": "errors",
-    "XQDA": "algorithms.xqda",
+    "XQDA": "xqda.metric",
     "calibrate": "algorithms.calibration",
     "cluster": "algorithms.clustering",
-    "fit": "launch.start",
+    "fit": "api",
     "load_config": "recipes",
-    "lomo": "algorithms.lomo",
+    "lomo": "xqda.lomo",
     "nearest_neighbors": "algorithms.neighbors",
-    "rank_metrics": "algorithms.ranking",
+    "rank_metrics": "algorithms.ranking.metrics",
 }
 __all__ = list(_MODULES)
 

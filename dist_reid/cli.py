@@ -57,7 +57,7 @@ def train(
     except UserError as mistake:
         _tell_once(mistake)
 
-    from dist_reid.launch.start import fit
+    from dist_reid.api import fit
 
     fit(config, out, ranks=ranks, ray=ray)
 
@@ -71,7 +71,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model on labelled data: mAP and CMC."""
-    from dist_reid.jobs.evaluate import run_evaluate
+    from dist_reid.commands.evaluate import run_evaluate
 
     run_evaluate(model, data, settings or [], rerank=rerank, as_json=as_json)
 
@@ -81,7 +81,7 @@ def inspect(
     path: Annotated[str, Argument(metavar="PATH")], settings: Settings = None, as_json: Json = False
 ) -> None:
     """Show how a folder or manifest is understood, and what is skipped."""
-    from dist_reid.jobs.inspect import inspect_data
+    from dist_reid.commands.inspect import inspect_data
 
     inspect_data(_data_settings(path, settings), as_json=as_json)
 
@@ -89,7 +89,7 @@ def inspect(
 @app.command()
 def embed(model: Model, images: Images, out: Out, settings: Settings = None) -> None:
     """Write the embeddings of images to an .npz file."""
-    from dist_reid.jobs.embed import ranks_for, run_embed
+    from dist_reid.commands.embed import ranks_for, run_embed
     from dist_reid.launch.local import run_locally
     from dist_reid.recipes import load_config
 
@@ -109,7 +109,7 @@ def search(
     html: Annotated[Path | None, Option(metavar="FILE", help="A page of the matches.")] = None,
 ) -> None:
     """Find each query's nearest images in a gallery."""
-    from dist_reid.jobs.search import run_search
+    from dist_reid.commands.search import run_search
 
     run_search(model, gallery, query, settings or [], top=top, as_json=as_json, html=html)
 
@@ -117,7 +117,7 @@ def search(
 @app.command()
 def cluster(model: Model, images: Images, out: Out, settings: Settings = None) -> None:
     """Group images by identity, as training does, into a CSV file."""
-    from dist_reid.jobs.cluster import run_cluster
+    from dist_reid.commands.cluster import run_cluster
 
     run_cluster(model, images, out, settings or [])
 
@@ -125,7 +125,7 @@ def cluster(model: Model, images: Images, out: Out, settings: Settings = None) -
 @app.command()
 def export(model: Model, out: Out, settings: Settings = None) -> None:
     """Write a model as ONNX, with its normalisation inside."""
-    from dist_reid.jobs.export import run_export
+    from dist_reid.commands.export import run_export
 
     run_export(model, out, settings or [])
 
@@ -133,7 +133,7 @@ def export(model: Model, out: Out, settings: Settings = None) -> None:
 @app.command()
 def report(run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")]) -> None:
     """Write a run's report.html."""
-    from dist_reid.jobs.report import write_report
+    from dist_reid.reporting.report import write_report
 
     say(f"Report: {write_report(run)}")
 
@@ -155,7 +155,7 @@ def xqda(
     as_json: Json = False,
 ) -> None:
     """Learn and score an XQDA metric, on one machine with no GPU."""
-    from dist_reid.jobs.xqda import run_xqda
+    from dist_reid.commands.xqda import run_xqda
 
     for_model = [setting for setting in settings or [] if not setting.startswith("data.")]
     chosen = _data_settings(data, settings)
@@ -175,7 +175,7 @@ def config(
 @app.command()
 def doctor(ranks: Ranks = None) -> None:
     """Check this machine: versions, devices, kernels, collectives and disk space."""
-    from dist_reid.launch.start import run_doctor
+    from dist_reid.commands.doctor import run_doctor
 
     run_doctor(ranks)
 
@@ -198,11 +198,11 @@ def _tell_once(mistake: UserError) -> NoReturn:
         raise mistake
 
     if os.environ.keys() & {"WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}:  # only then wait for torch
-        from dist_reid.distributed.rendezvous import launcher_place
+        from dist_reid.distributed.rendezvous import launcher_rank_info
         from dist_reid.launch.outside import run_as_rank
 
-        if (place := launcher_place()) and place.size > 1:
-            run_as_rank(fail, (), place, "auto")
+        if (info := launcher_rank_info()) and info.size > 1:
+            run_as_rank(fail, (), info, "auto")
     fail()
 
 

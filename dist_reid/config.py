@@ -37,7 +37,7 @@ class DataConfig(Section):
     folders: Literal["ignore", "identity", "camera"] = "ignore"
     """What the name of an image's folder means, in a plain folder tree."""
     pattern: str | None = None
-    """A regular expression for file paths, with the groups `identity`, `camera` or `track`."""
+    """A regular expression for file paths, with groups `identity`, `camera`, `track`, `frame`."""
     use_cameras: bool = True
     """Whether training is told the cameras. Evaluation always is."""
     split_seed: Count = 0
@@ -181,6 +181,8 @@ class EvaluationConfig(Section):
     """Print the starting model's scores too."""
     batch_size: Positive | Auto = "auto"
     """Images embedded at once on each rank. It changes the speed alone."""
+    include_trained: bool = False
+    """Let `evaluate` score images and identities that the model trained on, which flatters it."""
 
 
 class Config(Section):

@@ -34,10 +34,10 @@ SETTINGS = [*TINY, f"train.epochs={EPOCHS}", "evaluation.every=2", "train.optimi
 SETTINGS += ["train.teacher_momentum=0.5", "memory.proxy_weight=0.5"]  # More state to lose.
 PHASES = {
     "caching": "dist_reid.data.store:_build",
-    "starting": "dist_reid.training.learner:Learner.__init__",
-    "embedding": "dist_reid.jobs.embedding:embed_store",
-    "clustering": "dist_reid.jobs.pseudo_labels:assign_labels",
-    "stepping": "dist_reid.training.learner:Learner.step",
+    "starting": "dist_reid.training.trainer:Trainer.__init__",
+    "embedding": "dist_reid.inference.embedding:embed_store",
+    "clustering": "dist_reid.labelling.pipeline:assign_labels",
+    "stepping": "dist_reid.training.trainer:Trainer.step",
     "saving": "dist_reid.training.checkpoints:save_checkpoint",
     "logging": "dist_reid.training.run_folder:write_metrics",
     "finishing": "dist_reid.training.loop:_write_results",

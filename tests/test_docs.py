@@ -19,10 +19,9 @@ from support.tiny import TINY
 from support.tiny_models import tiny_model_file
 
 import dist_reid
-from dist_reid import cli, load_config
+from dist_reid import api, cli, load_config
 from dist_reid.config import Config
 from dist_reid.data.demo import demo_manifest
-from dist_reid.launch import start
 from dist_reid.recipes import override, settings_of
 from dist_reid.training.run_folder import _FREE_SETTINGS
 
@@ -33,7 +32,12 @@ TABLE_MARK = "from dist_reid/config.py. -->\n"
 ONLY_PARSED = {"accuracy.md", "cluster.md", "kernel.md", "performance.md"}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 
+RELEASED = sorted(ROOT.glob("tests/released/*/manual/*.md"))
+
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page_ever = pytest.mark.parametrize(
+    "page", PAGES + RELEASED, ids=lambda page: str(page.relative_to(ROOT))
+)
 
 
 def tokens(page, *types):
@@ -141,7 +145,7 @@ def bare_signature(function):
     return str(inspect.Signature([one.replace(annotation=one.empty) for one in parameters]))
 
 
-@each_page
+@each_page_ever
 def test_commands_parse(page, monkeypatch):
     texts = [block.content for block in tokens(page, "fence", "code_block") if is_shell(block)]
     spans = [span.content for span in tokens(page, "code_inline")]
@@ -182,7 +186,7 @@ def parse_benchmark(module, arguments, monkeypatch):
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
     """What the pages assume that a reader has, made of demo images. Every run is cut short."""
-    folder, fit = tmp_path_factory.mktemp("docs"), start.fit
+    folder, fit = tmp_path_factory.mktemp("docs"), api.fit
     for number, row in enumerate(demo_rows(train=180, query=8, gallery=16)):
         for name in file_names(number, row):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -198,7 +202,7 @@ def workspace(tmp_path_factory):
         return fit(override(config, changes), *arguments, **options)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(start, "fit", fit_briefly)
+        patch.setattr(api, "fit", fit_briefly)
         with chdir(folder):
             run_command(["train"])
         shutil.copytree(folder / "runs" / "demo", folder / "runs" / "market")
@@ -239,7 +243,7 @@ def given_names(page):
     return {}
 
 
-@each_page
+@each_page_ever
 def test_examples_run(page, workspace, monkeypatch):
     monkeypatch.chdir(workspace)
     names, runs = given_names(page), page.name not in ONLY_PARSED

@@ -12,13 +12,17 @@ CHECKOUT = Path(__file__).parents[1]
 PACKAGE = CHECKOUT / "dist_reid"
 # A module imports from its own line and from later ones.
 LAYERS = [
-    "__init__ __main__ train cli",
+    "__init__ __main__ train cli api",
+    "commands",
     "launch",
     "training",
-    "jobs",
-    "encoder",
-    "data",
+    "reporting",
+    "xqda",
+    "evaluation",
+    "labelling",
+    "inference",
     "models",
+    "data",
     "distributed",
     "algorithms",
     "ops",

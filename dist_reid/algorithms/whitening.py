@@ -29,11 +29,11 @@ class Whitening(NamedTuple):
 
 
 def fit_whitening(
-    features: Tensor, labels: np.ndarray | None, parts: int, *, total_share: float = 0
+    features: Tensor, labels: np.ndarray | None, parts: int, *, total_covariance_share: float = 0
 ) -> Whitening:
     """From the spread within the clusters of `labels`, or without any from the total spread.
 
-    `total_share` of the total spread is mixed in, against clusters that are views, not objects.
+    A share of the total covariance may be mixed in, against clusters that are views, not objects.
     """
     centre, scales = _centre_and_scales(features)
 
@@ -42,11 +42,17 @@ def fit_whitening(
         return _covariances((features[::stride] - centre) * scales, parts)
 
     if labels is None or np.bincount(labels[labels >= 0], minlength=1).max() < 2:
-        covariances, total_share = total(), 1
+        covariances, total_covariance_share = total(), 1
     else:
         covariances = _covariances(_residuals(features, labels) * scales, parts)
-        covariances = covariances.lerp(total(), total_share) if total_share else covariances
-    shrinkage = (1 - total_share) * _SHRINKAGE + total_share * _SHRINKAGE_OF_TOTAL
+        covariances = (
+            covariances.lerp(total(), total_covariance_share)
+            if total_covariance_share
+            else covariances
+        )
+    shrinkage = (
+        1 - total_covariance_share
+    ) * _SHRINKAGE + total_covariance_share * _SHRINKAGE_OF_TOTAL
     identity = torch.eye(covariances.shape[1]).to(covariances)
     factors = torch.linalg.cholesky(covariances + shrinkage * identity)
     inverses = torch.linalg.solve_triangular(factors, identity, upper=False)

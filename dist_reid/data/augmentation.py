@@ -15,7 +15,7 @@ _ERASED_ASPECT = (0.3, 3.3)
 _ERASE_TRIES = 10
 
 
-class Changes(NamedTuple, Generic[Values]):
+class AugmentationParams(NamedTuple, Generic[Values]):
     """What happens to each of b images."""
 
     source_rows: Values  # [b, height]: the row that each output row shows, -1 for padding
@@ -24,15 +24,15 @@ class Changes(NamedTuple, Generic[Values]):
     erased_columns: Values  # [b, width], bool
 
 
-def draw_changes(
+def draw_augmentation(
     settings: AugmentationConfig, count: int, size: tuple[int, int], rng: np.random.Generator
-) -> Changes[np.ndarray]:
+) -> AugmentationParams[np.ndarray]:
     rows, columns = (_draw_sources(settings.pad, count, length, rng) for length in size)
     columns = np.where(rng.random((count, 1)) < settings.flip, columns[:, ::-1], columns)
-    return Changes(rows, columns, *_draw_rectangles(settings.erase, count, size, rng))
+    return AugmentationParams(rows, columns, *_draw_rectangles(settings.erase, count, size, rng))
 
 
-def augment(pixels: Tensor, changes: Changes[Tensor], fill: Tensor) -> Tensor:
+def augment(pixels: Tensor, changes: AugmentationParams[Tensor], fill: Tensor) -> Tensor:
     """uint8 [b, height, width, 3] -> float [b, 3, height, width]. uint8 `fill` [3] erases."""
     count, height, width, _ = pixels.shape
     rows, columns = changes.source_rows, changes.source_columns

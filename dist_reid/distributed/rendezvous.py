@@ -23,7 +23,7 @@ _meetings = count()
 
 
 @dataclass(frozen=True)
-class Place:
+class RankInfo:
     """A process among all the ranks, and among those of its machine."""
 
     rank: int
@@ -32,11 +32,11 @@ class Place:
     local_size: int
 
 
-def launcher_place() -> Place | None:
+def launcher_rank_info() -> RankInfo | None:
     """The place that deepspeed, torchrun or srun gave this process, if one of them started it."""
     env = os.environ
     if "RANK" in env and "WORLD_SIZE" in env:
-        return Place(
+        return RankInfo(
             int(env["RANK"]),
             int(env["WORLD_SIZE"]),
             int(env.get("LOCAL_RANK", 0)),
@@ -49,7 +49,7 @@ def launcher_place() -> Place | None:
         return None
     # Slurm may show each task its own GPU alone, and has already divided the cores.
     local_rank = 0 if torch.cuda.device_count() == 1 else int(env["SLURM_LOCALID"])
-    return Place(int(env["SLURM_PROCID"]), tasks, local_rank, 1)
+    return RankInfo(int(env["SLURM_PROCID"]), tasks, local_rank, 1)
 
 
 def in_ray_job() -> bool:
@@ -62,26 +62,26 @@ def file_store(folder: Path, size: int) -> Store:
     return dist.FileStore(str(folder / "store"), size)
 
 
-def launcher_store(place: Place) -> Store:
+def launcher_store(info: RankInfo) -> Store:
     """A fresh meeting point at MASTER_ADDR:MASTER_PORT."""
     # torchrun's store outlives a restart of its ranks, and ours outlives a run.
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)
-    return dist.PrefixStore(f"dist_reid/{attempt}/{next(_meetings)}", _connect(place))
+    return dist.PrefixStore(f"dist_reid/{attempt}/{next(_meetings)}", _connect(info))
 
 
 @cache
-def _connect(place: Place) -> Store:
+def _connect(info: RankInfo) -> Store:
     host, port = os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT")
     if not host or not port:
         raise UserError(
-            f"This is one of {place.size} ranks, but they have nowhere to meet. Export MASTER_ADDR"
+            f"This is one of {info.size} ranks, but they have nowhere to meet. Export MASTER_ADDR"
             " (the first node's name) and MASTER_PORT (a free port on it) before starting them."
         )
     # torchrun hosts the store itself, so if that does not answer, torchrun has died.
     hosted = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
     patience = timedelta(minutes=1) if hosted else _PATIENCE
     try:
-        store, *_ = next(dist.rendezvous("env://", place.rank, place.size, timeout=patience))
+        store, *_ = next(dist.rendezvous("env://", info.rank, info.size, timeout=patience))
     except dist.DistError as error:
         raise UserError(
             f"The ranks could not meet at {host}:{port}: {str(error).splitlines()[0]}\n"
@@ -92,7 +92,7 @@ def _connect(place: Place) -> Store:
 
 
 @contextmanager
-def process_group(store: Store, place: Place, device: torch.device) -> Iterator[World]:
+def process_group(store: Store, info: RankInfo, device: torch.device) -> Iterator[World]:
     """Make the default process group, and remove it afterwards."""
     if dist.is_initialized():
         raise UserError(
@@ -105,8 +105,8 @@ def process_group(store: Store, place: Place, device: torch.device) -> Iterator[
     dist.init_process_group(
         "nccl" if on_gpu else "gloo",
         store=store,
-        rank=place.rank,
-        world_size=place.size,
+        rank=info.rank,
+        world_size=info.size,
         device_id=device if on_gpu else None,
     )
     try:
@@ -117,7 +117,7 @@ def process_group(store: Store, place: Place, device: torch.device) -> Iterator[
         raise
     finally:
         dist.destroy_process_group()
-        if place.size > 1:
+        if info.size > 1:
             # A gloo thread that frees a tensor while Python exits aborts the process. They end with
             # the last reference to their group, and DeepSpeed's engine holds one in a cycle.
             gc.collect()

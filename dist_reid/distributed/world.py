@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from torch import Tensor
 from dist_reid.errors import UserError
 
 Result = TypeVar("Result")
+Listener = Callable[[Any], object]
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class World:
     device: torch.device
     control: Callable[[], Any] = lambda: None
     """Gives a gloo group. Waiting on it never stalls a GPU, and fails as soon as a peer dies."""
+    notify: Listener = lambda news: None
+    """On rank 0, hands a value to the process that started the ranks."""
 
     @classmethod
     def alone(cls, device: torch.device) -> "World":
@@ -42,9 +45,18 @@ class World:
         # On a CPU the default group stays idle: DeepSpeed keeps it, and so its threads, for good.
         return self.control() if self.device.type == "cpu" else None
 
-    def shard(self, count: int) -> range:
-        """This rank's share of `count` rows. It may be empty."""
-        return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+    def heard_by(self, listener: Listener | None) -> "World":
+        return replace(self, notify=listener) if listener and self.rank == 0 else self
+
+    def shard(self, count: int, rank: int | None = None) -> range:
+        """A rank's share of `count` rows, by default this one's. It may be empty."""
+        rank = self.rank if rank is None else rank
+        return range(count * rank // self.size, count * (rank + 1) // self.size)
+
+    def slice_of(self, rows: Tensor) -> Tensor:
+        """This rank's shard of the rows, as a view."""
+        shard = self.shard(len(rows))
+        return rows[shard.start : shard.stop]
 
     def gather_objects(self, value: Result) -> list[Result]:
         values = [value] * self.size
@@ -57,15 +69,11 @@ class World:
         if self.size == 1:
             return rows
         counts = self.gather_objects(len(rows))
-        padded = rows.new_zeros((max(*counts, 1), *rows.shape[1:]), device=self.device)
-        padded[: len(rows)] = rows
-        parts = self.gather_batch(padded).split(len(padded))
-        whole = torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
-        return whole.to(rows.device)
+        return _gather(rows.to(self.device), counts, self).to(rows.device)
 
-    def gather_batch(self, rows: Tensor) -> Tensor:
-        """All ranks' equally many rows, with gradients, and without waiting for the device."""
-        return rows if self.size == 1 else _Gather.apply(rows, self)
+    def gather_batch(self, rows: Tensor, total: int) -> Tensor:
+        """All `total` rows from each rank's shard: with gradients, and no wait for the device."""
+        return rows if self.size == 1 else _Gather.apply(rows, total, self)
 
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether any rank raised it."""
@@ -106,17 +114,28 @@ class World:
             torch.set_num_threads(threads)
 
 
+def _gather(rows: Tensor, counts: list[int], world: World) -> Tensor:
+    """gloo exchanges only equally many rows, so shorter shards are padded."""
+    longest = max(*counts, 1)
+    whole = rows.new_empty((world.size * longest, *rows.shape[1:]))
+    if len(rows) < longest:
+        rows = torch.cat([rows, rows.new_zeros((longest - len(rows), *rows.shape[1:]))])
+    parts = list(whole.split(longest))
+    dist.all_gather(parts, rows.contiguous(), world.tensor_group)
+    if min(counts) == longest:
+        return whole
+    return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
+
+
 class _Gather(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, rows: Tensor, world: World) -> Tensor:
+    def forward(context: Any, rows: Tensor, total: int, world: World) -> Tensor:
         context.world = world
-        whole = rows.new_empty((world.size * len(rows), *rows.shape[1:]))
-        dist.all_gather(list(whole.chunk(world.size)), rows.contiguous(), world.tensor_group)
-        return whole
+        return _gather(rows, [len(world.shard(total, rank)) for rank in range(world.size)], world)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         # Every rank's loss may depend on this rank's rows.
         total = gradient.clone(memory_format=torch.contiguous_format)
         dist.all_reduce(total, group=context.world.tensor_group)
-        return total.chunk(context.world.size)[context.world.rank], None
+        return context.world.slice_of(total), None, None

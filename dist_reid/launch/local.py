@@ -11,18 +11,18 @@ from dataclasses import dataclass
 from multiprocessing.connection import Pipe, wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from dist_reid.config import Device
 from dist_reid.console import console
-from dist_reid.distributed.rendezvous import Place, file_store, process_group
-from dist_reid.distributed.world import World
+from dist_reid.distributed.rendezvous import RankInfo, file_store, process_group
+from dist_reid.distributed.world import Listener, World
 from dist_reid.errors import UserError
+from dist_reid.inference.devices import choose_device
 from dist_reid.launch.environment import as_rank
 from dist_reid.launch.failures import Failure, root_cause
-from dist_reid.models.inference import choose_device
 
 Result = TypeVar("Result")
 
@@ -37,6 +37,7 @@ def run_locally(
     ranks: int | None,
     device: Device,
     stop_requested: Callable[[], bool] | None = None,
+    listener: Listener | None = None,
 ) -> Result:
     """Call the module-level `function(*arguments, world)` on each rank; return rank 0's result.
 
@@ -48,10 +49,10 @@ def run_locally(
         task = Task(function, arguments, device, size, Path(name), stop_requested is not None)
         if size == 1:
             with task.join(0) as world:
-                return task.call(world, stop_requested)
+                return task.call(world.heard_by(listener), stop_requested)
         with ExitStack() as stack:
             children = [stack.enter_context(_Child(task, rank)) for rank in range(size)]
-            return _supervise(children, stop_requested)
+            return _supervise(children, stop_requested, listener)
 
 
 def check_ranks(ranks: int | None) -> None:
@@ -85,16 +86,22 @@ class Task:
 
     @contextmanager
     def join(self, rank: int) -> Iterator[World]:
-        store, place = file_store(self.folder, self.size), Place(rank, self.size, rank, self.size)
+        store, info = file_store(self.folder, self.size), RankInfo(rank, self.size, rank, self.size)
         with (
             as_rank(rank, rank, GLOO_SOCKET_IFNAME=_LOOPBACK, NCCL_SOCKET_IFNAME=_LOOPBACK),
-            process_group(store, place, choose_device(self.device, rank)) as world,
+            process_group(store, info, choose_device(self.device, rank)) as world,
         ):
             yield world
 
     def call(self, world: World, stop_requested: Callable[[], bool] | None) -> Any:
         extra = [stop_requested] if self.stoppable else []
         return self.function(*self.arguments, world, *extra)
+
+
+class News(NamedTuple):
+    """What a rank passes to its parent's listener, ahead of its outcome."""
+
+    content: Any
 
 
 class _Child:
@@ -127,11 +134,11 @@ class _Child:
         console.show_cursor()  # Its progress bar may have hidden it.
 
     def request_stop(self) -> None:
-        with suppress(OSError):  # If it has died, `outcome` says so.
+        with suppress(OSError):  # If it has died, `receive` says so.
             self.connection.send("stop")
 
-    def outcome(self) -> Any:
-        """The function's result, or a Failure."""
+    def receive(self) -> Any:
+        """News, the function's result, or a Failure."""
         try:
             return self.connection.recv()
         except (EOFError, OSError):
@@ -141,7 +148,9 @@ class _Child:
         return Failure("death", self.rank, f"Rank {self.rank} {how}{hint}.")
 
 
-def _supervise(children: list[_Child], stop_requested: Callable[[], bool] | None) -> Any:
+def _supervise(
+    children: list[_Child], stop_requested: Callable[[], bool] | None, listener: Listener | None
+) -> Any:
     outcomes: dict[int, Any] = {}
     deadline = float("inf")
     while len(outcomes) < len(children) and time.monotonic() < deadline:
@@ -152,7 +161,12 @@ def _supervise(children: list[_Child], stop_requested: Callable[[], bool] | None
                 child.request_stop()
         ready = wait([child.connection for child in running], _POLL_SECONDS)
         for child in (child for child in running if child.connection in ready):
-            outcome = outcomes[child.rank] = child.outcome()
+            outcome = child.receive()
+            if isinstance(outcome, News):
+                if listener:
+                    listener(outcome.content)
+                continue
+            outcomes[child.rank] = outcome
             if isinstance(outcome, Failure) and outcome.kind != "interrupted":
                 deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
     if failures := [outcome for outcome in outcomes.values() if isinstance(outcome, Failure)]:

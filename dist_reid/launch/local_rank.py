@@ -21,6 +21,7 @@ def main(parent: Connection) -> None:
     # Only now torch, so that a signal or the parent's death is noticed while it loads.
     from dist_reid.console import console
     from dist_reid.launch.failures import describe
+    from dist_reid.launch.local import News
 
     def report(outcome: Any) -> None:
         sys.stdout.flush()
@@ -29,7 +30,8 @@ def main(parent: Connection) -> None:
     task, rank, console.quiet = pickle.loads(orders)
     with ExitStack() as stack:
         try:
-            result = task.call(stack.enter_context(task.join(rank)), stop.is_set)
+            world = stack.enter_context(task.join(rank))
+            result = task.call(world.heard_by(lambda news: report(News(news))), stop.is_set)
             report(result if rank == 0 else None)
         except BaseException as error:
             report(describe(error, rank))

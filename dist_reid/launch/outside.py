@@ -14,12 +14,13 @@ import psutil
 import torch
 
 from dist_reid.config import Device
-from dist_reid.distributed.rendezvous import Place, launcher_store, process_group
+from dist_reid.distributed.rendezvous import RankInfo, launcher_store, process_group
+from dist_reid.distributed.world import Listener
 from dist_reid.errors import Interrupted, UserError
+from dist_reid.inference.devices import choose_device
 from dist_reid.launch.environment import as_rank
 from dist_reid.launch.failures import Failure, describe
 from dist_reid.launch.local import Result
-from dist_reid.models.inference import choose_device
 
 _POLL_SECONDS = 0.25
 # A launcher ends all ranks once one exits, so the silent ones give the reporter a head start.
@@ -31,33 +32,34 @@ _ORPHAN_SECONDS = 10  # For the ranks of a killed launcher to save.
 def run_as_rank(
     function: Callable[..., Result],
     arguments: Sequence[Any],
-    place: Place,
+    info: RankInfo,
     device: Device,
     stop: threading.Event | None = None,
+    listener: Listener | None = None,
 ) -> Result:
-    """Call `function(*arguments, world)` as the rank at `place`; with `stop`, pass its `is_set`.
+    """Call `function(*arguments, world)` as the rank at `info`; with `stop`, pass its `is_set`.
 
     When ranks fail, one of them raises an error with a message, and the others an empty one.
     """
     extra = [stop.is_set] if stop else []
     with (
-        as_rank(place.rank, place.local_rank),
+        as_rank(info.rank, info.local_rank),
         _watching(lambda done: _end_with_launcher(stop, done)),
         ExitStack() as group,
     ):
         if "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(_share_of_threads(place))
-        board = _Board(place)
+            torch.set_num_threads(_share_of_threads(info))
+        board = _Board(info)
         try:
             with _watching(board.end_on_failure):
-                chosen = choose_device(device, place.local_rank)
-                world = group.enter_context(process_group(board.store, place, chosen))
-                return function(*arguments, world, *extra)
+                chosen = choose_device(device, info.local_rank)
+                world = group.enter_context(process_group(board.store, info, chosen))
+                return function(*arguments, world.heard_by(listener), *extra)
         except Exception as error:
             # The group still stands, so no rank has yet failed merely because this one left.
-            failure = describe(error, place.rank)
+            failure = describe(error, info.rank)
             stopped = failure.kind == "interrupted"
-            if not (place.rank == 0 if stopped else board.claim(failure)):
+            if not (info.rank == 0 if stopped else board.claim(failure)):
                 board.leave()
                 time.sleep(_HEAD_START_SECONDS)
                 raise (Interrupted if stopped else UserError)("") from None
@@ -68,8 +70,8 @@ def run_as_rank(
             board.leave()
 
 
-def _share_of_threads(place: Place) -> int:
-    share = max(torch.get_num_threads() // place.local_size, 1)
+def _share_of_threads(info: RankInfo) -> int:
+    share = max(torch.get_num_threads() // info.local_size, 1)
     if "RANK" in os.environ:
         return share
     return min(share, int(os.environ.get("SLURM_CPUS_PER_TASK", 1)))
@@ -78,10 +80,10 @@ def _share_of_threads(place: Place) -> int:
 class _Board:
     """Notices in the ranks' store. A RuntimeError from it means that its host has died."""
 
-    def __init__(self, place: Place) -> None:
-        self.store = launcher_store(place)
+    def __init__(self, info: RankInfo) -> None:
+        self.store = launcher_store(info)
         self._own = self.store.clone()  # A connection serves one thread at a time.
-        self._place = place
+        self._info = info
         self._left = False
 
     def claim(self, failure: Failure) -> bool:
@@ -113,8 +115,8 @@ class _Board:
         deadline = time.monotonic() + _GRACE_SECONDS
         with suppress(RuntimeError):
             self._own.add("left", 1)
-            while self._place.rank == 0 and time.monotonic() < deadline:
-                if self._own.add("left", 0) == self._place.size:
+            while self._info.rank == 0 and time.monotonic() < deadline:
+                if self._own.add("left", 0) == self._info.size:
                     return
                 time.sleep(0.01)
 

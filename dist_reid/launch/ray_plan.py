@@ -56,16 +56,15 @@ def first_plan(capacity: Capacity, ranks: int | None, device: str) -> Plan:
     return Plan(ranks, on_gpu, _cpus_each(capacity, ranks, on_gpu))
 
 
-def next_plan(capacity: Capacity, first: Plan, batch_size: int) -> Plan:
-    """After a loss: as many of the first workers as still fit, and can share a batch evenly."""
+def next_plan(capacity: Capacity, first: Plan) -> Plan:
+    """After a loss: as many of the first workers as still fit."""
     resource = "GPU" if first.on_gpu else "CPU"
-    most = min(first.workers, capacity.ever(resource))
-    if most == 0:
+    workers = min(first.workers, capacity.ever(resource))
+    if workers == 0:
         raise UserError(
             f"The Ray cluster has lost its last {resource}. Add a node, and run the same command"
             " to continue from the last checkpoint."
         )
-    workers = max(count for count in range(1, most + 1) if batch_size % count == 0)
     return Plan(workers, first.on_gpu, _cpus_each(capacity, workers, first.on_gpu))
 
 

@@ -25,7 +25,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from dist_reid.config import Device
 from dist_reid.console import console, say
-from dist_reid.distributed.world import World
+from dist_reid.distributed.world import Listener, World
 from dist_reid.errors import Interrupted, UserError
 from dist_reid.launch.environment import as_rank
 from dist_reid.launch.failures import Failure, describe, root_cause
@@ -46,7 +46,7 @@ def run_on_ray(
     address: str,
     ranks: int | None,
     device: Device,
-    batch_size: int,
+    listener: Listener | None = None,
 ) -> Result:
     """Call `function(*arguments, world, stop_requested)` on each worker; return rank 0's result.
 
@@ -58,7 +58,7 @@ def run_on_ray(
         say(f"Asking Ray for {plan}.")
         restarts = 0
         while True:
-            attempt, began = _Attempt(work, plan), time.monotonic()
+            attempt, began = _Attempt(work, plan, listener), time.monotonic()
             error = attempt.run(stop)
             if attempt.results:
                 return attempt.results[0]
@@ -66,7 +66,7 @@ def run_on_ray(
                 raise cause.as_error()
             if stop.is_set():
                 raise Interrupted("Stopped. The same command continues from the last checkpoint.")
-            plan = next_plan(_capacity(), first, batch_size)
+            plan = next_plan(_capacity(), first)
             if error is None:
                 say(f"Waiting for Ray to find room for {plan}.", "yellow")
                 continue
@@ -118,10 +118,10 @@ def _capacity() -> Capacity:
 class _Attempt:
     """One group of workers, from its start to its end."""
 
-    def __init__(self, work: Callable[..., Any], plan: Plan) -> None:
+    def __init__(self, work: Callable[..., Any], plan: Plan, listener: Listener | None) -> None:
         self.results: list[Any] = []
         self.failures: list[Failure] = []
-        self._work, self._plan = work, plan
+        self._work, self._plan, self._listener = work, plan, listener
         self._started = False
 
     def run(self, stop: threading.Event) -> str | None:
@@ -152,6 +152,8 @@ class _Attempt:
             self._started = True
             if subject == "text":
                 console.out(content, end="")
+            elif subject == "news" and self._listener:
+                self._listener(content)
             elif subject == "failure":
                 self.failures.append(Failure(*content))
             elif subject == "result":
@@ -194,7 +196,8 @@ def _work_as_rank(work: Callable[..., Any], plan: Plan, mailbox: Any) -> None:
     with as_rank(rank, device.index if plan.on_gpu else context.get_local_rank()):
         torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS") or max(plan.cpus, 1)))
         try:
-            result = work(World.from_group(device), lambda: bool(ray.wait([stopped], timeout=0)[0]))
+            world = World.from_group(device).heard_by(partial(post, "news"))
+            result = work(world, lambda: bool(ray.wait([stopped], timeout=0)[0]))
         except Interrupted as error:
             post("failure", tuple(describe(error, rank)))
         except Exception as error:

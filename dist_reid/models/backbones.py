@@ -48,14 +48,19 @@ class ViT(nn.Module):
         # One block's code serves them all, which compiles in a fraction of the whole model's time.
         self.training_block = torch.compile(_run_block, dynamic=False)
 
-    def forward(self, images: Tensor, keep: Tensor | None) -> Tensor:
-        """[b, 1 + stripes, width]. `keep` [depth, 2, b] scales each block's two branches."""
+    def forward(self, images: Tensor, drop_path_scales: Tensor | None) -> Tensor:
+        """[b, 1 + stripes, width]. The scales [depth, 2, b] apply to each block's two branches."""
         model = self.model
         tokens = model.norm_pre(model._pos_embed(model.patch_embed(images)))
         run = self.training_block if self.training else _run_block
         for index, block in enumerate(model.blocks):
             class_only = index == self.depth - 1 and not self.stripes
-            arguments = (block, tokens, None if keep is None else keep[index], class_only)
+            arguments = (
+                block,
+                tokens,
+                None if drop_path_scales is None else drop_path_scales[index],
+                class_only,
+            )
             if model.grad_checkpointing and self.training:
                 tokens = checkpoint(run, *arguments, use_reentrant=False)
             else:
@@ -89,7 +94,7 @@ class ResNet(nn.Module):
                 layer.stride = (1, 1)
         self.width, self.stripes = self.model.num_features, spec.stripes
 
-    def forward(self, images: Tensor, keep: None) -> Tensor:
+    def forward(self, images: Tensor, drop_path_scales: None) -> Tensor:
         cubes = self.model.forward_features(images).float().clamp(min=1e-6) ** 3
         means = cubes.mean(dim=(2, 3))[:, None]
         if self.stripes:
@@ -97,16 +102,18 @@ class ResNet(nn.Module):
         return means ** (1 / 3)
 
 
-def _run_block(block: Any, tokens: Tensor, keep: Tensor | None, class_only: bool) -> Tensor:
+def _run_block(
+    block: Any, tokens: Tensor, drop_path_scales: Tensor | None, class_only: bool
+) -> Tensor:
     """timm's block, with the caller's stochastic depth, and if asked for the class token alone."""
     wanted = 1 if class_only else tokens.shape[1]
     attended = _attend(block.attn, block.norm1(tokens), wanted)
-    tokens = tokens[:, :wanted] + _scaled(block.ls1(attended), keep, 0)
-    return tokens + _scaled(block.ls2(block.mlp(block.norm2(tokens))), keep, 1)
+    tokens = tokens[:, :wanted] + _scaled(block.ls1(attended), drop_path_scales, 0)
+    return tokens + _scaled(block.ls2(block.mlp(block.norm2(tokens))), drop_path_scales, 1)
 
 
-def _scaled(branch: Tensor, keep: Tensor | None, which: int) -> Tensor:
-    return branch if keep is None else branch * keep[which, :, None, None]
+def _scaled(branch: Tensor, drop_path_scales: Tensor | None, which: int) -> Tensor:
+    return branch if drop_path_scales is None else branch * drop_path_scales[which, :, None, None]
 
 
 def _attend(attention: Any, tokens: Tensor, wanted: int) -> Tensor:

@@ -11,7 +11,7 @@ from dist_reid.algorithms.whitening import Whitening
 from dist_reid.models.backbones import build_backbone
 from dist_reid.models.spec import ModelSpec
 
-Passes = Callable[[Tensor, Tensor | None], Tensor]
+GraphedBackbone = Callable[[Tensor, Tensor | None], Tensor]
 
 
 class Network(nn.Module):
@@ -24,7 +24,7 @@ class Network(nn.Module):
         super().__init__()
         self.spec = spec
         self.backbone = build_backbone(spec, pretrained)
-        self.training_passes: Passes | None = None
+        self.graphed_backbone: GraphedBackbone | None = None
         parts = 1 + spec.stripes
         self.width = self.backbone.width * parts
         self.neck = nn.BatchNorm1d(self.width)
@@ -39,13 +39,15 @@ class Network(nn.Module):
             self.register_buffer("centre", torch.zeros(self.width))
             self.register_buffer("whitening", torch.eye(self.backbone.width).repeat(parts, 1, 1))
 
-    def forward(self, pixels: Tensor, keep: Tensor | None = None) -> Tensor:
+    def forward(self, pixels: Tensor, drop_path_scales: Tensor | None = None) -> Tensor:
         """[b, 3, height, width] from 0 to 255 -> fp32 [b, width]. Training sees no whitening."""
-        backbone = self.training_passes if self.training and self.training_passes else self.backbone
+        backbone = (
+            self.graphed_backbone if self.training and self.graphed_backbone else self.backbone
+        )
         images = self.normalize(pixels)
-        features = backbone(images, keep)
+        features = backbone(images, drop_path_scales)
         if self.spec.mirror and not self.training:
-            features = (features + backbone(images.flip(3), keep)) / 2
+            features = (features + backbone(images.flip(3), drop_path_scales)) / 2
         embeddings = F.normalize(self.neck(features.flatten(1)), dim=1)
         if self.training or not self._whitens:
             return embeddings

@@ -1,8 +1,15 @@
 """What a model file says about itself."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
+
+
+class SameObjectScale(NamedTuple):
+    """P(two images show one object) = sigmoid(slope * (cosine - midpoint))."""
+
+    midpoint: float
+    slope: float
 
 
 class ModelSpec(BaseModel):
@@ -20,3 +27,5 @@ class ModelSpec(BaseModel):
     shortcut: bool = False
     mirror: bool = False
     whiten: bool = False
+    # From format 2.
+    same_object: SameObjectScale | None = None

@@ -18,7 +18,8 @@ from dist_reid.models.network import Network
 from dist_reid.models.spec import ModelSpec
 
 MODEL_FILE = "model.safetensors"
-FORMAT = 1
+FORMAT = 2
+_FIELDS_OF_FORMAT_2 = {"same_object"}
 # One entry holds everything, because safetensors writes several in a random order.
 _ENTRY = "dist_reid"
 _POSITIONS = "backbone.model.pos_embed"
@@ -67,7 +68,12 @@ def load_model(
 
 
 def _serialise(network: Network) -> bytes:
-    description = {"format": FORMAT, "spec": network.spec.model_dump(mode="json")}
+    # In the oldest format that holds it, so that a stored model keeps its fingerprint.
+    unused = {name for name in _FIELDS_OF_FORMAT_2 if getattr(network.spec, name) is None}
+    description = {
+        "format": 1 if unused == _FIELDS_OF_FORMAT_2 else FORMAT,
+        "spec": network.spec.model_dump(mode="json", exclude=unused),
+    }
     weights = {key: value.cpu().contiguous() for key, value in network.state_dict().items()}
     return safetensors.torch.save(weights, {_ENTRY: json.dumps(description, sort_keys=True)})
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from dist_reid.errors import UserError
-from dist_reid.ops import cpu_search
-from dist_reid.ops.cpu_search import Groups
+from dist_reid.ops.cpu import search as cpu_search
+from dist_reid.ops.cpu.search import Groups
 
 Backend = Literal["auto", "faiss", "faiss-ivf"]
 Lists = tuple[np.ndarray, np.ndarray]
@@ -44,7 +44,7 @@ def top_k(
 
     search: Callable[..., Lists] = cpu_search.top_k
     if backend != "auto":
-        from dist_reid.ops import faiss_search
+        from dist_reid.ops import faiss as faiss_search
 
         gpu = queries.device.index if queries.is_cuda else None
         search = partial(faiss_search.top_k, approximate=backend == "faiss-ivf", gpu=gpu)

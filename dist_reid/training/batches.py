@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dist_reid.config import Config
-from dist_reid.data.augmentation import Changes, augment, draw_changes
+from dist_reid.data.augmentation import AugmentationParams, augment, draw_augmentation
 from dist_reid.data.prefetch import prefetched, staged
 from dist_reid.data.sampler import sample_epoch
 from dist_reid.distributed.world import World
@@ -20,9 +20,9 @@ _SAMPLING, _CHANGING = 0, 1  # keep the two random streams apart
 
 
 class Batch(NamedTuple):
-    images: Tensor  # [global batch] indices
+    indices: Tensor  # [global batch], of the training images
     pixels: Tensor  # [this rank's slice, 3, height, width]
-    keep: Tensor | None  # [depth, 2, this rank's slice]: stochastic depth
+    drop_path_scales: Tensor | None  # [depth, 2, this rank's slice]: stochastic depth
 
 
 def epoch_batches(
@@ -50,14 +50,16 @@ def epoch_batches(
 
     def load(step: int) -> list[Tensor]:
         rng = np.random.default_rng([config.seed, _CHANGING, epoch, step])
-        changes = draw_changes(config.augmentation, plan.batch_size, images.store.size, rng)
+        changes = draw_augmentation(config.augmentation, plan.batch_size, images.store.size, rng)
         kept = rng.random((len(drop_rates), 2, plan.batch_size)) >= drop_rates
-        keep = np.ascontiguousarray((kept / (1 - drop_rates))[:, :, slots], np.float32)
+        drop_path_scales = np.ascontiguousarray((kept / (1 - drop_rates))[:, :, slots], np.float32)
         pixels = images.store.take(chosen[step, slots])
-        arrays = [chosen[step], pixels, keep, *(change[slots] for change in changes)]
+        arrays = [chosen[step], pixels, drop_path_scales, *(change[slots] for change in changes)]
         return [staged(array, world.device) for array in arrays]
 
     for loaded in prefetched(load, range(first_step, plan.steps_per_epoch), world.device):
-        indices, pixels, keep, *changes = (t.to(world.device, non_blocking=True) for t in loaded)
-        augmented = augment(pixels, Changes(*changes), fill)
-        yield Batch(indices, augmented, keep if drop_rates.any() else None)
+        indices, pixels, drop_path_scales, *changes = (
+            t.to(world.device, non_blocking=True) for t in loaded
+        )
+        augmented = augment(pixels, AugmentationParams(*changes), fill)
+        yield Batch(indices, augmented, drop_path_scales if drop_rates.any() else None)

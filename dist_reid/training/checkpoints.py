@@ -23,7 +23,7 @@ _NAMES = "step-*.safetensors"
 @dataclass(frozen=True)
 class Checkpoint:
     tensors: dict[str, Tensor]
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
 
     def part(self, prefix: str) -> dict[str, Tensor]:
         return {
@@ -40,18 +40,18 @@ def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint, kept: int) -> None:
     # Copied, since under ZeRO they are views of one buffer, which safetensors refuses.
     tensors = {name: t.to("cpu", copy=True).contiguous() for name, t in checkpoint.tensors.items()}
-    metadata = {"format": str(FORMAT), "facts": json.dumps(checkpoint.facts)}
-    metadata["checksum"] = _checksum(tensors, metadata)
+    header = {"format": str(FORMAT), "facts": json.dumps(checkpoint.metadata)}
+    header["checksum"] = _checksum(tensors, header)
     with atomic_write(folder / _NAMES.replace("*", f"{step:09}")) as partial:
         try:
-            save_file(tensors, partial, metadata)
+            save_file(tensors, partial, header)
         except SafetensorError as error:  # such as a full disk
             raise OSError(str(error)) from error
     for old in sorted(folder.glob(_NAMES))[:-kept]:
         old.unlink()
 
 
-def newest_sound(folder: Path) -> Path | None:
+def latest_valid_checkpoint(folder: Path) -> Path | None:
     """The newest undamaged checkpoint. Damaged ones after it are renamed, to make way."""
     damaged: list[Path] = []
     for path in sorted(folder.glob(_NAMES), reverse=True):
@@ -73,21 +73,21 @@ def newest_sound(folder: Path) -> Path | None:
 
 def load_checkpoint(path: Path) -> Checkpoint:
     with safe_open(path, "pt") as file:
-        metadata = file.metadata() or {}
+        header = file.metadata() or {}
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    if metadata.pop("checksum", None) != _checksum(tensors, metadata):
+    if header.pop("checksum", None) != _checksum(tensors, header):
         raise SafetensorError("The checksum does not match.")
-    if metadata["format"] != str(FORMAT):
+    if header["format"] != str(FORMAT):
         raise UserError(
-            f"{path} has format {metadata['format']}, and this release reads format {FORMAT}. "
+            f"{path} has format {header['format']}, and this release reads format {FORMAT}. "
             "Upgrade dist-reid."
         )
-    return Checkpoint(tensors, json.loads(metadata["facts"]))
+    return Checkpoint(tensors, json.loads(header["facts"]))
 
 
-def _checksum(tensors: dict[str, Tensor], metadata: dict[str, str]) -> str:
+def _checksum(tensors: dict[str, Tensor], header: dict[str, str]) -> str:
     """The same in every format, so that a newer file can be told from a damaged one."""
-    checksum = zlib.crc32(json.dumps(metadata, sort_keys=True).encode())
+    checksum = zlib.crc32(json.dumps(header, sort_keys=True).encode())
     for name, tensor in sorted(tensors.items()):
         checksum = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), checksum)
         checksum = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, checksum)

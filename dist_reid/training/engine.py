@@ -30,7 +30,7 @@ class Engine:
             self.engine, *_ = _import_deepspeed(world.device).initialize(
                 model=model,
                 optimizer=self.optimizer,
-                config=_deepspeed_config(settings, batch_size // world.size, dtype),
+                config=_deepspeed_config(settings, len(world.shard(batch_size)), dtype),
                 dist_init_required=False,
             )
         # With nobody to exchange with, it would still copy every gradient twice.
@@ -66,10 +66,10 @@ class Engine:
         scale = self.scaler.state_dict() if self.scaler else None
         return mine, {"partitions": self._partitions, "loss_scale": scale}
 
-    def restore(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
-        if facts["partitions"] != self._partitions:
+    def restore(self, tensors: dict[str, Tensor], metadata: dict[str, Any]) -> None:
+        if metadata["partitions"] != self._partitions:
             raise UserError(
-                f"This run was saved by {facts['partitions']} ranks under ZeRO 1 or 2, which "
+                f"This run was saved by {metadata['partitions']} ranks under ZeRO 1 or 2, which "
                 "resume only on the same number. Start that many ranks."
             )
         state: dict[int, dict[str, Tensor]] = {}
@@ -78,8 +78,8 @@ class Engine:
             if int(partition) == self._partition:
                 state.setdefault(int(index), {})[name] = value
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
-        if self.scaler and facts["loss_scale"]:
-            self.scaler.load_state_dict(facts["loss_scale"])
+        if self.scaler and metadata["loss_scale"]:
+            self.scaler.load_state_dict(metadata["loss_scale"])
 
     def close(self) -> None:
         """ZeRO's hooks would keep the weights and the process groups for as long as Python runs."""

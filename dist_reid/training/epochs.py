@@ -12,18 +12,18 @@ from dist_reid.config import Config
 from dist_reid.console import progress
 from dist_reid.distributed.world import World
 from dist_reid.errors import Interrupted, UserError
-from dist_reid.jobs.embedding import embed_store
-from dist_reid.jobs.pseudo_labels import PseudoLabels
+from dist_reid.inference.embedding import embed_store
+from dist_reid.labelling.pipeline import PseudoLabels
+from dist_reid.reporting.tensorboard import write_curves
 from dist_reid.training.batches import epoch_batches
-from dist_reid.training.curves import write_curves
 from dist_reid.training.inputs import TrainingImages
 from dist_reid.training.labelling import label_images
-from dist_reid.training.learner import Learner
 from dist_reid.training.monitor import Monitor, Record, timed
 from dist_reid.training.plan import Plan, learning_rate
 from dist_reid.training.run_folder import write_metrics
 from dist_reid.training.state import State, diverged
 from dist_reid.training.targets import Targets, start_targets
+from dist_reid.training.trainer import Trainer
 
 _STEPS_BETWEEN_LOOKS = 100  # at the loss: each look waits for the GPU
 
@@ -35,7 +35,7 @@ class Epochs:
     folder: Path
     world: World
     images: TrainingImages
-    learner: Learner
+    trainer: Trainer
     monitor: Monitor
     state: State
     stop_requested: Callable[[], bool]
@@ -47,7 +47,7 @@ class Epochs:
             store = self.images.store
             self.world.on_each(
                 lambda: self.monitor.pace.guess(
-                    self.learner, store, settings.batch_size, state.step
+                    self.trainer, store, settings.batch_size, state.step
                 )
             )
         if not (state.step or state.records) and (settings.at_start or not self.plan.epochs):
@@ -65,7 +65,7 @@ class Epochs:
             self._finish(record)
 
     def save(self) -> None:
-        self.state.save(self.folder, self.learner, self.config, self.world)
+        self.state.save(self.folder, self.trainer, self.config, self.world)
 
     def _score_start(self) -> None:
         record: Record = {"epoch": 0, "clusters": 0, "outliers": 0, "loss": None, "seconds": {}}
@@ -76,7 +76,7 @@ class Epochs:
             self._finish(record)
 
     def _evaluate(self, record: Record) -> None:
-        self.monitor.evaluate(self.learner, record, self.stop_requested)
+        self.monitor.evaluate(self.trainer, record, self.stop_requested)
 
     def _finish(self, record: Record) -> None:
         state, epoch = self.state, record["epoch"]
@@ -90,24 +90,24 @@ class Epochs:
         self.monitor.show(record)
 
     def _label(self, epoch: int) -> tuple[Record, Targets]:
-        config, images, learner, world = self.config, self.images, self.learner, self.world
+        config, images, trainer, world = self.config, self.images, self.trainer, self.world
         previous = self.state.targets.labels if self.state.targets else None
         seconds: dict[str, float] = {}
-        with timed(seconds, "embed"), learner.teacher.unwhitened() as network:
+        with timed(seconds, "embed"), trainer.teacher.unwhitened() as network:
             features = embed_store(
                 network,
                 images.store,
                 world,
-                learner.dtype,
+                trainer.dtype,
                 config.evaluation.batch_size,
                 self.stop_requested,
             )
         with timed(seconds, "cluster"):
-            found, features = label_images(features, previous, images, learner, config, world)
+            found, features = label_images(features, previous, images, trainer, config, world)
             _check_clusters(found, epoch)
             labels = found.labels
             targets = start_targets(
-                labels, found.centres_from, images.cameras, config.memory, world
+                labels, found.memory_init_features, images.cameras, config.memory, world
             )
         seconds["calibrate"] = found.calibration_seconds
         seconds["cluster"] -= found.calibration_seconds
@@ -122,7 +122,7 @@ class Epochs:
         batches = epoch_batches(
             self.images,
             targets.labels,
-            self.learner.network,
+            self.trainer.network,
             config,
             plan,
             world,
@@ -132,7 +132,7 @@ class Epochs:
         losses: list[Tensor] = []
         with timed(record["seconds"], "train"), progress(f"Epoch {epoch}", steps_left) as advance:
             for done, batch in enumerate(batches, 1):
-                losses.append(self.learner.step(batch, targets, state.step))
+                losses.append(self.trainer.step(batch, targets, state.step))
                 state.step += 1
                 advance(1)
                 self.monitor.pace.after_step(state.step, losses[-1])
@@ -150,7 +150,7 @@ class Epochs:
 
     def _count(self, losses: list[Tensor]) -> None:
         """Move the latest steps' losses, averaged over the ranks, into the state."""
-        total = self.world.gather_batch(torch.stack(losses)).double().sum() / self.world.size
+        total = self.world.gather_rows(torch.stack(losses)).double().sum() / self.world.size
         losses.clear()
         if not total.isfinite():
             raise diverged(self.state.step)

@@ -13,19 +13,19 @@ from dist_reid.console import say
 from dist_reid.data.layouts import load_dataset
 from dist_reid.distributed.world import World
 from dist_reid.errors import Interrupted, UserError
-from dist_reid.jobs.report import write_report
 from dist_reid.models.network import Network
 from dist_reid.models.spec import ModelSpec
 from dist_reid.models.storage import save_model
 from dist_reid.recipes import override
+from dist_reid.reporting.report import write_report
 from dist_reid.training import run_folder
-from dist_reid.training.checkpoints import Checkpoint, load_checkpoint, newest_sound
+from dist_reid.training.checkpoints import Checkpoint, latest_valid_checkpoint, load_checkpoint
 from dist_reid.training.epochs import Epochs
 from dist_reid.training.inputs import TrainingImages, Truth, open_inputs
-from dist_reid.training.learner import Learner, starting_network
 from dist_reid.training.monitor import Monitor, Record
 from dist_reid.training.plan import make_plan
 from dist_reid.training.state import State
+from dist_reid.training.trainer import Trainer, starting_network
 
 
 def train(
@@ -46,18 +46,18 @@ def train(
                 f"The run in {out} is past epoch {plan.epochs} already. Raise train.epochs to "
                 "extend it, or choose another --out."
             )
-        learner = Learner(network, config, plan, world, saved)
+        trainer = Trainer(network, config, plan, world, saved)
         del saved  # a second copy of the weights and the optimiser
         world.on_first(lambda: run_folder.write_config(out, config))  # once nothing can refuse it
         monitor = Monitor(truth, config, plan, out, world)
-        monitor.announce(learner)
-        _run(Epochs(config, plan, out, world, images, learner, monitor, state, stop_requested))
-        world.on_first(lambda: _write_results(out, learner.teacher, state.records))
+        monitor.announce(trainer)
+        _run(Epochs(config, plan, out, world, images, trainer, monitor, state, stop_requested))
+        world.on_first(lambda: _write_results(out, trainer.teacher, state.records))
     return state.records
 
 
 def _newest_checkpoint(out: Path, world: World) -> Checkpoint | None:
-    if path := world.on_first(lambda: newest_sound(out / "checkpoints")):
+    if path := world.on_first(lambda: latest_valid_checkpoint(out / "checkpoints")):
         saved = world.on_each(lambda: load_checkpoint(path))
         if State.has_begun(saved):
             return saved
@@ -68,7 +68,7 @@ def _newest_checkpoint(out: Path, world: World) -> Checkpoint | None:
 
 def _network(saved: Checkpoint | None, config: Config) -> Network:
     """A resumed run needs neither the model hub nor its starting weights."""
-    return Network(ModelSpec(**saved.facts["spec"])) if saved else starting_network(config)
+    return Network(ModelSpec(**saved.metadata["spec"])) if saved else starting_network(config)
 
 
 def _agreed_origin(
@@ -92,7 +92,7 @@ def _starting_state(
 ) -> State:
     if saved is None:
         return State(origin)
-    run_folder.check_same_run(out, saved.facts, origin, config)
+    run_folder.check_same_run(out, saved.metadata, origin, config)
     state = State.restore(saved, config, world)
     say(f"Resuming {out} after step {state.step:,}.")
     return state
@@ -103,11 +103,11 @@ def _run(epochs: Epochs) -> None:
         epochs.run()
     except Interrupted:
         epochs.save()
-        epochs.learner.engine.close()
+        epochs.trainer.engine.close()
         raise Interrupted(
             f"Stopped and saved after step {epochs.state.step:,}. The same command resumes."
         ) from None
-    epochs.learner.engine.close()  # not after a failure, when it could wait for a dead rank
+    epochs.trainer.engine.close()  # not after a failure, when it could wait for a dead rank
 
 
 @contextmanager

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from dist_reid.algorithms.health import clustering_health, clustering_scores
+from dist_reid.algorithms.clustering.scores import clustering_health, clustering_scores
 from dist_reid.config import Config
 from dist_reid.console import say
 from dist_reid.distributed.world import World
-from dist_reid.jobs.pseudo_labels import PseudoLabels, assign_labels
-from dist_reid.jobs.snapshot import save_snapshot
+from dist_reid.labelling.pipeline import PseudoLabels, assign_labels
 from dist_reid.recipes import override
+from dist_reid.reporting.snapshot import save_snapshot
 from dist_reid.training.inputs import Truth
-from dist_reid.training.learner import Learner
 from dist_reid.training.pace import Pace, in_words, is_evaluated
 from dist_reid.training.plan import Plan
+from dist_reid.training.trainer import Trainer
 
 Record = dict[str, Any]
 
@@ -32,8 +32,8 @@ class Monitor:
         every, views = config.evaluation.every, 1 + config.model.mirror
         self.pace = Pace(plan, len(truth.labelled_store), test_images, every, views)
 
-    def announce(self, learner: Learner) -> None:
-        images, plan, spec = self._truth.labelled_store.images, self.plan, learner.network.spec
+    def announce(self, trainer: Trainer) -> None:
+        images, plan, spec = self._truth.labelled_store.images, self.plan, trainer.network.spec
         cameras = "no cameras"
         if images.cameras is not None and self.config.data.use_cameras:
             cameras = f"{len(np.unique(images.cameras)):,} cameras"
@@ -41,7 +41,7 @@ class Monitor:
             f"{self.config.name}: {len(images):,} images, {cameras}; {spec.backbone} at "
             f"{spec.input_size[0]} x {spec.input_size[1]}; {plan.epochs} epochs of "
             f"{plan.steps_per_epoch} steps of {plan.batch_size} images; {self.world.size} x "
-            f"{self.world.device.type}, {str(learner.dtype).removeprefix('torch.')}"
+            f"{self.world.device.type}, {str(trainer.dtype).removeprefix('torch.')}"
         )
         if self.config.train.supervised:
             say("SUPERVISED: this run trains on the true identities.", "bold")
@@ -80,16 +80,16 @@ class Monitor:
         return self.world.on_first(on_first)
 
     def evaluate(
-        self, learner: Learner, record: Record, stop_requested: Callable[[], bool]
+        self, trainer: Trainer, record: Record, stop_requested: Callable[[], bool]
     ) -> None:
         """Add the scores to the record, if its epoch is due and there is a test set."""
         epoch, settings, test_set = record["epoch"], self.config.evaluation, self._truth.test_set
         if test_set and is_evaluated(epoch, self.plan, settings.every):
             with timed(record["seconds"], "evaluate"):
                 scores = test_set.score(
-                    learner.teacher,
+                    trainer.teacher,
                     self.world,
-                    learner.dtype,
+                    trainer.dtype,
                     settings.batch_size,
                     stop_requested=stop_requested,
                 )

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from dist_reid.console import say
 from dist_reid.data.store import ImageStore
-from dist_reid.models.inference import choose_batch_size, embed_pixels
-from dist_reid.training.learner import Learner
+from dist_reid.inference.devices import choose_batch_size, embed_pixels
 from dist_reid.training.plan import Plan
+from dist_reid.training.trainer import Trainer
 
 _PASSES_PER_STEP = 3  # training on an image costs about three forward passes
 _WARM_UP_STEPS = 4
@@ -41,14 +41,14 @@ class Pace:
     _epoch_seconds: deque[float] = field(default_factory=lambda: deque(maxlen=5))
     _evaluation_seconds: float = 0
 
-    def guess(self, learner: Learner, store: ImageStore, batch_size: int | str, step: int) -> None:
+    def guess(self, trainer: Trainer, store: ImageStore, batch_size: int | str, step: int) -> None:
         """Warn of a long run from one forward pass: the first step may be many minutes away."""
-        network, world = learner.teacher.eval(), learner.world
+        network, world = trainer.teacher.eval(), trainer.world
         count = min(choose_batch_size(batch_size, network, world.device), len(store))
         pixels = torch.from_numpy(store.take(np.arange(count)))
         for _ in range(2):  # the first pass warms up
             started = time.perf_counter()
-            embed_pixels(network, pixels, learner.dtype).cpu()
+            embed_pixels(network, pixels, trainer.dtype).cpu()
         left = self._left(step, (time.perf_counter() - started) / (count * world.size * self.views))
         if left > _WORTH_A_GUESS:
             say(f"First guess: training will take {in_words(left)}.")

@@ -37,10 +37,10 @@ def make_plan(settings: TrainConfig, images: int, ranks: int) -> Plan:
             f"train.batch_size ({batch_size}) must be a multiple of train.images_per_cluster "
             f"({settings.images_per_cluster}). Change either."
         )
-    if batch_size % ranks:
+    if batch_size < ranks:
         raise UserError(
-            f"{ranks} ranks cannot share a batch of {batch_size} images equally. Change the "
-            "number of ranks, or set train.batch_size to a multiple of it."
+            f"{ranks} ranks cannot share a batch of {batch_size} images. Start fewer, or "
+            "raise train.batch_size."
         )
     return Plan(epochs, steps, batch_size)
 

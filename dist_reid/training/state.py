@@ -10,9 +10,9 @@ from dist_reid.distributed.world import World
 from dist_reid.errors import UserError
 from dist_reid.recipes import settings_of
 from dist_reid.training.checkpoints import Checkpoint, prefixed, save_checkpoint
-from dist_reid.training.learner import Learner
 from dist_reid.training.monitor import Record
 from dist_reid.training.targets import Targets, restore_targets
+from dist_reid.training.trainer import Trainer
 
 
 @dataclass
@@ -33,26 +33,26 @@ class State:
     def restore(cls, saved: Checkpoint, config: Config, world: World) -> "State":
         targets = saved.part("targets")
         return cls(
-            {name: saved.facts[name] for name in ("images", "weights")},
-            **saved.facts["position"],
+            {name: saved.metadata[name] for name in ("images", "weights")},
+            **saved.metadata["position"],
             targets=restore_targets(targets, config.memory, world) if targets else None,
         )
 
     @staticmethod
     def has_begun(saved: Checkpoint) -> bool:
-        position = saved.facts["position"]
+        position = saved.metadata["position"]
         return bool(position["step"] or position["records"])
 
-    def save(self, folder: Path, learner: Learner, config: Config, world: World) -> None:
-        if not learner.is_finite():
+    def save(self, folder: Path, trainer: Trainer, config: Config, world: World) -> None:
+        if not trainer.is_finite():
             raise diverged(self.step)
-        tensors, facts = learner.state()
+        tensors, metadata = trainer.state()
         if self.targets:
             tensors |= prefixed("targets", self.targets.state())
         names = ("step", "records", "unfinished", "loss_sum")
         position: dict[str, Any] = {name: getattr(self, name) for name in names}
-        facts |= {"position": position, "settings": settings_of(config), **self.origin}
-        checkpoint, kept = Checkpoint(tensors, facts), config.train.checkpoints_kept
+        metadata |= {"position": position, "settings": settings_of(config), **self.origin}
+        checkpoint, kept = Checkpoint(tensors, metadata), config.train.checkpoints_kept
         world.on_first(lambda: save_checkpoint(folder / "checkpoints", self.step, checkpoint, kept))
         self.saved_at = time.monotonic()
 

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from dist_reid import Encoder, nearest_neighbors
 from dist_reid.algorithms import whitening
 from dist_reid.algorithms.whitening import fit_whitening, standardize
+from dist_reid.commands.export import run_export
 from dist_reid.errors import Interrupted
-from dist_reid.jobs.export import run_export
 
 SEEDS = st.integers(0, 999)
 WHITENED = ["model.whiten=true", "model.stripes=2", "model.mirror=true"]
@@ -58,7 +58,7 @@ def test_the_total_spread_saves_the_objects_when_clusters_are_views():
     rows = torch.tensor(rows).float()
 
     def same_object_less_same_view(share):
-        table = cosines(fit_whitening(rows, views, 1, total_share=share)(rows))
+        table = cosines(fit_whitening(rows, views, 1, total_covariance_share=share)(rows))
         same_object, same_view = objects[:, None] == objects, views[:, None] == views
         return table[same_object & ~same_view].mean() - table[same_view & ~same_object].mean()
 

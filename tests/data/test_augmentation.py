@@ -3,7 +3,7 @@ import torch
 from support.image_trees import noise
 
 from dist_reid.config import AugmentationConfig
-from dist_reid.data.augmentation import Changes, augment, draw_changes
+from dist_reid.data.augmentation import AugmentationParams, augment, draw_augmentation
 
 SIZE, FILL = (24, 12), np.array([120, 110, 100], np.uint8)
 NOTHING = dict.fromkeys(AugmentationConfig.model_fields, 0)
@@ -13,8 +13,8 @@ def augmented(count, **settings):
     """Images, their changes and the results, channels last."""
     images = np.stack([noise(seed, SIZE) for seed in range(count)])
     config = AugmentationConfig(**NOTHING | settings)
-    changes = draw_changes(config, count, SIZE, np.random.default_rng(0))
-    tensors = Changes(*map(torch.from_numpy, changes))
+    changes = draw_augmentation(config, count, SIZE, np.random.default_rng(0))
+    tensors = AugmentationParams(*map(torch.from_numpy, changes))
     results = augment(torch.from_numpy(images), tensors, torch.from_numpy(FILL))
     return images, changes, results.permute(0, 2, 3, 1).numpy()
 

@@ -110,5 +110,5 @@ def test_arrays_of_another_kind_are_refused(array):
 
 
 def test_reading_data_does_not_import_torch():
-    script = "import sys, dist_reid.jobs.inspect; sys.exit('torch' in sys.modules)"
+    script = "import sys, dist_reid.commands.inspect; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

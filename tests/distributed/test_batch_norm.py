@@ -18,7 +18,7 @@ def test_each_group_is_normalised_as_torch_would(shape, group_size, way):
     plain = (nn.BatchNorm1d if len(shape) == 2 else nn.BatchNorm2d)(5)
     nn.init.normal_(plain.weight), nn.init.normal_(plain.bias)
     inputs, upstream = (3 + 2 * torch.randn(shape)).requires_grad_(), torch.randn(shape)
-    grouped = GroupedBatchNorm(deepcopy(plain), ALONE, group_size)
+    grouped = GroupedBatchNorm(deepcopy(plain), ALONE, group_size, 12)
     copies = [deepcopy(plain) for _ in range(12 // group_size)]
     groups = inputs.split(group_size)
 
@@ -41,6 +41,6 @@ def test_each_group_is_normalised_as_torch_would(shape, group_size, way):
 def test_replacing_keeps_the_state_dict():
     model = nn.Sequential(nn.BatchNorm2d(2), nn.Sequential(nn.BatchNorm1d(2)))
     keys = list(model.state_dict())
-    group_batch_norms(model, ALONE, 2)
+    group_batch_norms(model, ALONE, 2, 2)
     assert list(model.state_dict()) == keys
     assert isinstance(model[0], GroupedBatchNorm) and isinstance(model[1][0], GroupedBatchNorm)

@@ -42,12 +42,11 @@ def test_what_can_never_fit_is_refused(capacity, ranks, device, message):
         first_plan(capacity, ranks, device)
 
 
-def test_after_a_loss_the_workers_still_share_the_batch():
+def test_after_a_loss_every_gpu_left_is_used():
     first = Plan(16, True, 8)
     three_nodes = cluster(HEAD, *[GPU_NODE] * 3)
     assert not first.fits(three_nodes)
-    assert next_plan(three_nodes, first, batch_size=256).workers == 8
-    assert next_plan(three_nodes, first, batch_size=96).workers == 12
-    assert next_plan(cluster(HEAD, limit={"GPU": 32}), first, batch_size=256).workers == 16
+    assert next_plan(three_nodes, first).workers == 12
+    assert next_plan(cluster(HEAD, limit={"GPU": 32}), first).workers == 16
     with pytest.raises(UserError, match="lost its last GPU"):
-        next_plan(cluster(HEAD), first, batch_size=256)
+        next_plan(cluster(HEAD), first)

@@ -8,7 +8,7 @@ import torch
 from support.tiny import TINY
 
 from dist_reid import UserError, fit, load_config
-from dist_reid.distributed.rendezvous import Place, launcher_place
+from dist_reid.distributed.rendezvous import RankInfo, launcher_rank_info
 from dist_reid.launch.signals import STOP_SIGNALS
 
 TORCHRUN = {"RANK": "5", "WORLD_SIZE": "8", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "4"}
@@ -43,21 +43,21 @@ def test_one_rank_runs_again_in_the_same_process_and_leaves_it_as_it_was(
 
 
 @pytest.mark.parametrize(
-    ("variables", "place"),
+    ("variables", "info"),
     [
         ({}, None),
-        (TORCHRUN, Place(5, 8, 1, 4)),
-        (SRUN, Place(3, 4, 0, 1)),
-        (SRUN | TORCHRUN, Place(5, 8, 1, 4)),
+        (TORCHRUN, RankInfo(5, 8, 1, 4)),
+        (SRUN, RankInfo(3, 4, 0, 1)),
+        (SRUN | TORCHRUN, RankInfo(5, 8, 1, 4)),
         (SBATCH, None),
         (SBATCH | {"SLURM_STEP_NUM_TASKS": "1"}, None),
         (SRUN | {"SLURM_PTY_PORT": "4000"}, None),
         (SRUN | {"RAY_JOB_CONFIG_JSON_ENV_VAR": "{}"}, None),
     ],
 )
-def test_the_environment_tells_a_rank_from_a_shell(variables, place, monkeypatch):
+def test_the_environment_tells_a_rank_from_a_shell(variables, info, monkeypatch):
     export(monkeypatch, variables)
-    assert launcher_place() == place
+    assert launcher_rank_info() == info
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from support.dense_algorithms import assert_best_keys, people, unit
 
 from dist_reid import ops
 from dist_reid.errors import UserError
-from dist_reid.ops import sketches
+from dist_reid.ops.cpu import sketches
 from dist_reid.ops.search import attend, top_k
 
 EXACT = ["auto", "faiss"]
@@ -124,7 +124,7 @@ def test_an_unknown_backend_and_a_missing_faiss_are_explained(monkeypatch):
     with pytest.raises(UserError, match="faiss-ivf"):
         top_k(rows, rows, 1, backend="annoy")
     monkeypatch.setitem(sys.modules, "faiss", None)
-    monkeypatch.delitem(sys.modules, "dist_reid.ops.faiss_search", raising=False)
+    monkeypatch.delitem(sys.modules, "dist_reid.ops.faiss", raising=False)
     monkeypatch.delattr(ops, "faiss_search", raising=False)
     with pytest.raises(UserError, match="faiss-cpu"):
         top_k(rows, rows, 1, backend="faiss")

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dist_reid.ops.cuda_program import FILES, source
-from dist_reid.ops.cuda_runtime import as_scalar
+from dist_reid.ops.cuda.program import FILES, source
+from dist_reid.ops.cuda.runtime import as_scalar
 
 HEADER = Path(__file__).with_suffix(".h")
 FAILURES = {1: "was given the wrong arguments", 2: "left threads waiting at a barrier"}

@@ -5,7 +5,7 @@ import torch
 
 from dist_reid.config import Config
 from dist_reid.distributed.world import World
-from dist_reid.jobs.pseudo_labels import assign_labels
+from dist_reid.labelling.pipeline import assign_labels
 from dist_reid.recipes import override
 
 ALONE = World.alone(torch.device("cpu"))

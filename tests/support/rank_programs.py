@@ -50,7 +50,7 @@ def never_stop(folder, world, stop_requested):
 if __name__ == "__main__":
     from support import rank_programs
 
-    from dist_reid.distributed.rendezvous import launcher_place
+    from dist_reid.distributed.rendezvous import launcher_rank_info
     from dist_reid.launch.local import run_locally
     from dist_reid.launch.outside import run_as_rank
     from dist_reid.launch.signals import stop_on_signals
@@ -59,8 +59,8 @@ if __name__ == "__main__":
     function = getattr(rank_programs, name)
     try:
         with stop_on_signals() as stop:
-            if place := launcher_place():
-                run_as_rank(function, arguments, place, "cpu", None if name == "fail" else stop)
+            if info := launcher_rank_info():
+                run_as_rank(function, arguments, info, "cpu", None if name == "fail" else stop)
             else:
                 run_locally(function, arguments, 2, "cpu", stop.is_set)
     except (UserError, Interrupted) as error:

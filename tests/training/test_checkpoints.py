@@ -8,7 +8,7 @@ from support.runs import assert_same, checkpoints, contents, metrics, run
 
 from dist_reid.errors import UserError
 from dist_reid.training import checkpoints as module
-from dist_reid.training.checkpoints import Checkpoint, newest_sound, save_checkpoint
+from dist_reid.training.checkpoints import Checkpoint, latest_valid_checkpoint, save_checkpoint
 
 SMALL = Checkpoint({"a": torch.ones(2, 3), "b": torch.tensor(7)}, {"step": 1})
 DAMAGE = {
@@ -31,13 +31,13 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(finished, plain_run, 
 
 def test_damage_to_any_byte_is_noticed(tmp_path):
     save_checkpoint(tmp_path, 1, SMALL, kept=1)
-    path = newest_sound(tmp_path)
+    path = latest_valid_checkpoint(tmp_path)
     data = path.read_bytes()
     damaged = [data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :] for at in range(len(data))]
     for version in [*damaged, b"", data.replace(b"F32", b"I32"), data.replace(b"[2,3]", b"[3,2]")]:
         path.write_bytes(version)
         with pytest.raises(UserError, match=r"Every checkpoint .* is damaged"):
-            newest_sound(tmp_path)
+            latest_valid_checkpoint(tmp_path)
 
 
 def test_a_newer_format_is_not_taken_for_damage(tmp_path, monkeypatch):
@@ -47,7 +47,7 @@ def test_a_newer_format_is_not_taken_for_damage(tmp_path, monkeypatch):
         save_checkpoint(tmp_path, 2, SMALL, kept=2)
     before = contents(tmp_path)
     with pytest.raises(UserError, match="Upgrade"):
-        newest_sound(tmp_path)
+        latest_valid_checkpoint(tmp_path)
     assert contents(tmp_path) == before
 
 

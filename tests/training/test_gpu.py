@@ -37,7 +37,7 @@ def test_half_precision_learns(tmp_path, precision, stage):
     first, last = run(tmp_path, GPU, *settings)
     assert last["loss"] < 0.8 * first["loss"]
     assert all(tensor.isfinite().all() for tensor in saved(tmp_path).values())
-    scale = load_checkpoint(checkpoints(tmp_path)[-1]).facts["engine"]["loss_scale"]
+    scale = load_checkpoint(checkpoints(tmp_path)[-1]).metadata["engine"]["loss_scale"]
     assert bool(scale) == (precision == "fp16")
 
 

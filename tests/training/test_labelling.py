@@ -15,6 +15,8 @@ def test_the_models_whitening_doubts_a_few_clusters(clusters, share):
     features = torch.randn(600, 8, generator=torch.manual_seed(0))
     labels, fitted = np.arange(600) % clusters, []
     images = TrainingImages(None, None, None, labels)
-    learner = SimpleNamespace(set_whitening=fitted.append)
-    label_images(features, None, images, learner, settings("model.whiten=true"), ALONE)
-    torch.testing.assert_close(fitted, [fit_whitening(features, labels, 1, total_share=share)])
+    trainer = SimpleNamespace(set_whitening=fitted.append)
+    label_images(features, None, images, trainer, settings("model.whiten=true"), ALONE)
+    torch.testing.assert_close(
+        fitted, [fit_whitening(features, labels, 1, total_covariance_share=share)]
+    )

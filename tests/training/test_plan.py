@@ -40,7 +40,7 @@ def test_warm_up_rises_evenly_to_the_peak():
 
 @pytest.mark.parametrize("images", [8, 500, 13_000, 2_000_000])
 def test_the_rank_count_never_changes_an_automatic_plan(images):
-    (plan,) = {make_plan(load_config("default").train, images, ranks) for ranks in (1, 2, 4, 8)}
+    (plan,) = {make_plan(load_config("default").train, images, ranks) for ranks in (1, 3, 7, 8)}
     assert plan.steps > 0
 
 
@@ -53,3 +53,8 @@ def test_a_norm_group_must_divide_the_batch(group):
 def test_automatic_norm_groups():
     config, plan = load_config("demo"), Plan(1, 1, 256)
     assert [norm_group(config, plan, is_vit) for is_vit in (True, False)] == [256, 64]
+
+
+def test_more_ranks_than_images_in_a_batch_are_refused():
+    with pytest.raises(UserError, match="65 ranks cannot share a batch of 64"):
+        make_plan(load_config("default").train, 500, 65)

@@ -37,12 +37,12 @@ def test_an_overflowing_loss_scale_falls_until_steps_succeed(tmp_path, stage):
     settings += ["train.steps_per_epoch=10", "train.optimizer=adamw"]
     run(tmp_path, *settings, "train.epochs=0")
     start = load_checkpoint(checkpoints(tmp_path)[-1])
-    start.facts["engine"]["loss_scale"]["scale"] = 2.0**24
+    start.metadata["engine"]["loss_scale"]["scale"] = 2.0**24
     save_checkpoint(tmp_path / "checkpoints", 0, start, kept=2)
 
     run(tmp_path, *settings)
     skipped = load_checkpoint(checkpoints(tmp_path)[-1])
-    assert skipped.facts["engine"]["loss_scale"]["scale"] == 2.0**14
+    assert skipped.metadata["engine"]["loss_scale"]["scale"] == 2.0**14
     assert skipped.tensors[WEIGHT].equal(start.tensors[WEIGHT])
 
     run(tmp_path, *settings, "train.epochs=2")

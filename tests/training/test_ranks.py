@@ -35,7 +35,6 @@ ADAM = ["train.optimizer=adamw", "train.zero_stage=2"]
 MISTAKES = {
     "no clusters": (["clustering.eps=0.99"], "two clusters"),
     "no data": (["data.path=absent"], "does not exist"),
-    "odd batch": (["train.batch_size=9", "train.images_per_cluster=3"], "cannot share a batch"),
     "diverging": (["train.learning_rate=1e12", "train.steps_per_epoch=8"], "non-finite"),
 }
 
@@ -103,7 +102,13 @@ def four(root, base, alone):
     return on_ranks(4, common_jobs(root, base, 4))
 
 
-@pytest.fixture(params=["two", "four"])
+@pytest.fixture(scope="module")
+def three(root, base, alone):
+    """They take 5, 5 and 6 images of a batch."""
+    return on_ranks(3, common_jobs(root, base, 3))
+
+
+@pytest.fixture(params=["two", "three", "four"])
 def outcomes(request):
     return request.getfixturevalue(request.param)
 

@@ -1,0 +1,1 @@
+"""Scoring a ranking, and re-ranking it."""

@@ -1,0 +1,188 @@
+"""`dist-reid xqda`: learn a metric on LOMO features or a model's embeddings, and score it."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dist_reid.algorithms.ranking.matches import RankMetrics, match_scores, summarize
+from dist_reid.config import DataConfig
+from dist_reid.console import progress, say
+from dist_reid.data.images import read_images
+from dist_reid.data.sets import Dataset, ImageSet
+from dist_reid.errors import UserError
+from dist_reid.files import atomic_write
+from dist_reid.xqda.lomo import LOMO_SIZE, lomo
+from dist_reid.xqda.methods import METHODS, Problem
+from dist_reid.xqda.results import draw_curves, print_table, summary
+from dist_reid.xqda.span import narrowed
+from dist_reid.xqda.splits import choose_splits
+
+DEFAULT_METHOD = "xqda"
+MAX_LOMO_IMAGES = 40_000  # 4.3 GB of features
+MAX_PAIRS = 100_000_000  # queries x gallery
+MAX_NARROWED_IMAGES = 4096  # their Gram matrix is formed and factorised
+IMAGES_PER_BLOCK = 512
+
+
+def run_xqda(
+    data: DataConfig,
+    methods: list[str],
+    *,
+    model: Path | None,
+    settings: list[str],
+    out: Path | None,
+    as_json: bool,
+) -> None:
+    """Print each method's scores, and write them and the CMC curves into `out`."""
+    methods = list(dict.fromkeys(methods)) or [DEFAULT_METHOD]
+    if unknown := [method for method in methods if method not in METHODS]:
+        raise UserError(f"There is no method {unknown[0]!r}. Choose from {', '.join(METHODS)}.")
+    if settings and model is None:
+        raise UserError(f"{settings[0]} is a setting for a model. Add --model, or leave it out.")
+    protocol, splits = choose_splits(data)
+    images = images_of(splits)
+    _check_limits(splits, len(images), methods, uses_lomo=model is None)
+
+    name = "demo" if splits[0].layout == "demo" else images.root.name
+    title = f"{name}, {'LOMO' if model is None else 'embeddings'}, {protocol}"
+    say(f"{title}: {len(images):,} images")
+    features = _extract(images, _lomo_of if model is None else _encoder(model, settings))
+    results = score_splits(splits, images, features, methods)
+
+    summaries = {method: summary(scores) for method, scores in results.items()}
+    text = json.dumps(summaries if len(methods) > 1 else summaries[methods[0]])
+    if as_json:
+        print(text)
+    else:
+        print_table(summaries)
+    out = out or Path("runs", f"xqda-{name}")
+    with atomic_write(out / "scores.json") as partial:
+        partial.write_text(text + "\n")
+    draw_curves(results, title, out / "cmc.png")
+    say(f"Wrote scores.json and cmc.png in {out}")
+
+
+def images_of(splits: list[Dataset]) -> ImageSet:
+    """Every image of the splits once, without labels."""
+    parts = [part for split in splits for part in (split.train, split.gallery, split.query)]
+    paths = dict.fromkeys(path for part in parts for path in part.paths)
+    return ImageSet(parts[0].root, tuple(paths))
+
+
+def score_splits(
+    splits: list[Dataset], images: ImageSet, features: np.ndarray, methods: list[str]
+) -> dict[str, list[RankMetrics]]:
+    """Each method's scores on each split. `features` has a row for each of `images`."""
+    if len(features) <= MAX_NARROWED_IMAGES:
+        # A rigid motion changes no method's distances, so the test images add nothing to the fit.
+        features = narrowed(features)
+    rows = {path: row for row, path in enumerate(images.paths)}
+    results: dict[str, list[RankMetrics]] = {method: [] for method in methods}
+    with progress("Learning and ranking", len(splits) * len(methods)) as advance:
+        for split in splits:
+            problem = pose_problem(split, features, rows)
+            for method in methods:
+                results[method].append(_score(problem.distances(method), split, rows))
+                advance(1)
+    return results
+
+
+def pose_problem(split: Dataset, features: np.ndarray, rows: dict[str, int]) -> Problem:
+    """Gather what the methods may know of a split, which leaves out its test identities."""
+    train, query, gallery = (
+        _rows_of(part, rows) for part in (split.train, split.query, split.gallery)
+    )
+    return Problem(
+        train=_take(features, train),
+        identities=np.asarray(split.train.identities),
+        cameras=split.train.cameras,
+        query_side=_from_cameras_of(split.train, split.query),
+        gallery_side=_from_cameras_of(split.train, split.gallery),
+        queries=_take(features, query),
+        gallery=_take(features, gallery),
+        same_image=query[:, None] == gallery,
+    )
+
+
+def _score(distances: np.ndarray, split: Dataset, rows: dict[str, int]) -> RankMetrics:
+    query_ids, gallery_ids = (
+        np.asarray(split.query.identities),
+        np.asarray(split.gallery.identities),
+    )
+    # Without cameras each image counts as its own, so that a query cannot match itself.
+    query_cameras, gallery_cameras = (
+        _rows_of(part, rows) if part.cameras is None else part.cameras
+        for part in (split.query, split.gallery)
+    )
+    matches = [
+        match_scores(
+            -distances[block], query_ids[block], gallery_ids, query_cameras[block], gallery_cameras
+        )
+        for block in _blocks(len(distances))
+    ]
+    return summarize(np.concatenate(matches))
+
+
+def _check_limits(splits: list[Dataset], count: int, methods: list[str], uses_lomo: bool) -> None:
+    fewer = "fewer identities with data.train_identities and data.test_identities"
+    if uses_lomo and count > MAX_LOMO_IMAGES:
+        raise UserError(
+            f"LOMO features are limited to {MAX_LOMO_IMAGES:,} images, and there are {count:,}. "
+            f"Use --model, or choose {fewer}."
+        )
+    if (pairs := max(len(split.query) * len(split.gallery) for split in splits)) > MAX_PAIRS:
+        raise UserError(
+            f"Queries times gallery images is limited to {MAX_PAIRS:,}, and here is {pairs:,}. "
+            "Choose fewer identities with data.test_identities=START:STOP."
+        )
+    if count > MAX_NARROWED_IMAGES and any(name.startswith("reference-set") for name in methods):
+        raise UserError(
+            f"The reference-set methods are limited to {MAX_NARROWED_IMAGES:,} images, and there "
+            f"are {count:,}. Use another method, or choose {fewer}."
+        )
+
+
+def _extract(images: ImageSet, describe: Callable[[Sequence[Path]], np.ndarray]) -> np.ndarray:
+    files = images.files()
+    with progress("Describing images", len(files)) as advance:
+        for block in _blocks(len(files)):
+            described = describe(files[block])
+            if block.start == 0:
+                features = np.empty((len(files), described.shape[1]), np.float32)
+            features[block] = described
+            advance(len(described))
+    return features
+
+
+def _lomo_of(files: Sequence[Path]) -> np.ndarray:
+    return lomo(read_images(files, LOMO_SIZE))
+
+
+def _encoder(model: Path, settings: list[str]) -> Callable[[Sequence[Path]], np.ndarray]:
+    from dist_reid.inference.encoder import Encoder  # this alone needs torch
+
+    return Encoder.load(model, settings)
+
+
+def _blocks(count: int) -> list[slice]:
+    return [slice(start, start + IMAGES_PER_BLOCK) for start in range(0, count, IMAGES_PER_BLOCK)]
+
+
+def _rows_of(images: ImageSet, rows: dict[str, int]) -> np.ndarray:
+    return np.array([rows[path] for path in images.paths], np.int64)
+
+
+def _take(features: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A view where the rows are consecutive, as a published split's gigabytes are."""
+    consecutive = len(rows) and (np.diff(rows) == 1).all()
+    return features[rows[0] : rows[-1] + 1] if consecutive else features[rows]
+
+
+def _from_cameras_of(train: ImageSet, test: ImageSet) -> np.ndarray:
+    """A mask of the training images from `test`'s cameras, or of all if that would leave none."""
+    if train.cameras is None or test.cameras is None:
+        return np.ones(len(train), bool)
+    shared = np.isin(train.cameras, test.cameras)
+    return shared if shared.any() else ~shared

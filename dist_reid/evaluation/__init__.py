@@ -1,0 +1,1 @@
+"""Which images are scored against which, and the scoring."""

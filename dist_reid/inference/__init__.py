@@ -1,0 +1,1 @@
+"""Running a finished network: images in, embeddings out."""

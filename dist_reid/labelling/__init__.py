@@ -1,0 +1,1 @@
+"""The one pipeline from embeddings, and what is known of them, to labels."""

@@ -1,0 +1,1 @@
+"""What a person reads: the epoch's record, the pages and the curves."""

@@ -1,0 +1,130 @@
+"""The network in training, its averaged teacher, and one step."""
+
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dist_reid.algorithms.whitening import Whitening
+from dist_reid.config import Config
+from dist_reid.distributed.batch_norm import group_batch_norms
+from dist_reid.distributed.world import World
+from dist_reid.errors import UserError
+from dist_reid.inference.devices import choose_dtype, keep_freed_memory
+from dist_reid.models.backbones import ViT
+from dist_reid.models.network import GraphedBackbone, Network
+from dist_reid.models.spec import ModelSpec
+from dist_reid.models.storage import load_model
+from dist_reid.training.batches import Batch
+from dist_reid.training.checkpoints import Checkpoint, prefixed
+from dist_reid.training.cuda_graphs import graph_backbone
+from dist_reid.training.engine import Engine
+from dist_reid.training.plan import Plan, learning_rate, norm_group, should_compile
+from dist_reid.training.targets import Targets
+
+
+def starting_network(config: Config) -> Network:
+    settings = config.model
+    if settings.weights is None:
+        raise UserError(
+            f"The recipe {config.name} starts from weights that you supply. Add "
+            "model.weights=FILE, or model.weights=pretrained for timm's, or model.weights=random."
+        )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)
+        if settings.weights in ("pretrained", "random"):
+            spec = ModelSpec(**settings.model_dump(include=set(ModelSpec.model_fields)))
+            return Network(spec, pretrained=settings.weights == "pretrained")
+        loaded = load_model(Path(settings.weights), input_size=settings.input_size)
+        head = settings.model_dump(include={"stripes", "shortcut", "mirror", "whiten"})
+        if loaded.spec == loaded.spec.model_copy(update=head):
+            return loaded
+        network = Network(loaded.spec.model_copy(update=head))
+        network.backbone.load_state_dict(loaded.backbone.state_dict())
+        if network.width == loaded.width:
+            network.neck.load_state_dict(loaded.neck.state_dict())
+        return network
+
+
+class Trainer:
+    def __init__(
+        self, network: Network, config: Config, plan: Plan, world: World, saved: Checkpoint | None
+    ):
+        self.settings, self.plan, self.world = config.train, plan, world
+        self.dtype = choose_dtype(config.train.precision, world.device)
+        if world.device.type == "cpu":
+            keep_freed_memory()
+        self.network = network.to(world.device)
+        self.teacher = deepcopy(network) if config.train.teacher_momentum else network
+        if saved:
+            network.load_state_dict(saved.part("network"))
+            self.teacher.load_state_dict(saved.part("teacher") or saved.part("network"))
+
+        backbone = network.backbone
+        group_batch_norms(
+            network, world, norm_group(config, plan, isinstance(backbone, ViT)), plan.batch_size
+        )
+        backbone.model.set_grad_checkpointing(config.train.activation_checkpointing)
+        if isinstance(backbone, ViT) and should_compile(config.train, plan, world.device):
+            backbone.compile_blocks()
+        self.engine = Engine(network, config.train, plan.batch_size, self.dtype, world)
+        if saved:
+            self.engine.restore(saved.part("optimizer"), saved.metadata["engine"])
+        # Listed only now, since ZeRO moves the weights.
+        self._averages, self._weights = _floats(self.teacher), _floats(network)
+        if world.device.type == "cuda" and plan.steps and _can_replay(network, config):
+            network.graphed_backbone = self._graph_backbone(config.model.drop_path > 0)
+
+    def _graph_backbone(self, drops_paths: bool) -> GraphedBackbone:
+        network, device = self.network.train(), self.world.device
+        count = len(self.world.shard(self.plan.batch_size))
+        images = torch.zeros(count, *network.spec.input_size, 3, device=device).permute(0, 3, 1, 2)
+        drop_path_scales = (
+            torch.ones(network.backbone.depth, 2, count, device=device) if drops_paths else None
+        )
+        return graph_backbone(network.backbone, images, drop_path_scales, self.dtype)
+
+    def step(self, batch: Batch, targets: Targets, step: int) -> Tensor:
+        """Returns this rank's loss, which a GPU may not have computed yet."""
+        if not self.network.training:
+            self.network.train()
+        embeddings = self.engine.forward(batch.pixels, batch.drop_path_scales)
+        loss = targets.loss(embeddings, self.world.slice_of(batch.indices))
+        # DeepSpeed averages the ranks' gradients, so a longer slice must weigh more.
+        loss = loss * (len(embeddings) * self.world.size / len(batch.indices))
+        self.engine.step(loss, learning_rate(self.settings, self.plan, step))
+        targets.update(
+            self.world.gather_batch(embeddings.detach(), len(batch.indices)), batch.indices
+        )
+        if self.teacher is not self.network:
+            # A plain mean of the first steps, which the starting weights would otherwise outweigh.
+            momentum = min(self.settings.teacher_momentum, step / (step + 1))
+            torch._foreach_lerp_(self._averages, self._weights, 1 - momentum)
+        return loss.detach()
+
+    def set_whitening(self, whitening: Whitening) -> None:
+        for network in self.network, self.teacher:
+            network.centre.copy_(whitening.centre)
+            network.whitening.copy_(whitening.matrices)
+
+    def is_finite(self) -> bool:
+        return bool(torch.stack(torch._foreach_norm(self._weights)).isfinite().all())
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        optimizer, metadata = self.engine.state()
+        tensors = prefixed("network", self.network.state_dict()) | prefixed("optimizer", optimizer)
+        if self.teacher is not self.network:
+            tensors |= prefixed("teacher", self.teacher.state_dict())
+        return tensors, {"engine": metadata, "spec": self.network.spec.model_dump(mode="json")}
+
+
+def _can_replay(network: Network, config: Config) -> bool:
+    """BatchNorm talks to the other ranks, and checkpointing is there to free what a graph holds."""
+    plain_vit = isinstance(network.backbone, ViT) and network.spec.stem == "patch"
+    return plain_vit and not config.train.activation_checkpointing
+
+
+def _floats(network: Network) -> list[Tensor]:
+    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]

@@ -1,0 +1,1 @@
+"""LOMO features, the XQDA metric and the reference-set method. Nothing here needs torch."""
