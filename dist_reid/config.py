@@ -40,8 +40,10 @@ class DataConfig(Section):
     """A regular expression for file paths, with groups `identity`, `camera`, `track`, `frame`."""
     use_cameras: bool = True
     """Whether training is told the cameras. Evaluation always is."""
+    held_out: float = Field(0.5, ge=0, lt=1)
+    """The share of the named identities that is kept for scoring, where the data has no split."""
     split_seed: Count = 0
-    """Halves the identities of a labelled set that comes with no split."""
+    """The seed that draws those identities."""
     train_identities: Span | None = None
     """Train on identities START:STOP of the training split, in sorted order."""
     test_identities: Span | None = None

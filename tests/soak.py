@@ -26,7 +26,7 @@ from pathlib import Path
 from safetensors.numpy import load_file
 from support.tiny import TINY
 
-from dist_reid.launch.start import fit
+from dist_reid.api import fit
 from dist_reid.recipes import load_config
 
 EPOCHS = 4

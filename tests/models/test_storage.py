@@ -53,7 +53,7 @@ def test_resizing_keeps_rows_as_rows(tmp_path, size, extra):
 @pytest.mark.parametrize(
     ("description", "message"),
     [
-        (json.dumps({"format": 2, "spec": "new"}), "has format 2.*Upgrade"),
+        (json.dumps({"format": 3, "spec": "new"}), "has format 3.*Upgrade"),
         (json.dumps({"format": 1, "spec": {}}), "damaged description"),
         ("[]", "damaged description"),
     ],
