@@ -1,7 +1,7 @@
 """Images with their labels, and the splits of a data set."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,7 +31,11 @@ class ImageSet:
     cameras: np.ndarray | None = None
     """Images of an unknown camera share one extra code."""
     tracks: np.ndarray | None = None
-    """-1 for an image outside any track."""
+    """-1 for an image outside any track. A track is of one camera and one recording."""
+    frames: np.ndarray | None = None
+    """Equal for the images from one frame of one camera and recording; -1 where unknown."""
+    texts: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The labels as written, in arrays of str objects."""
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -39,12 +43,25 @@ class ImageSet:
     def subset(self, rows: np.ndarray | Sequence[int] | slice) -> "ImageSet":
         """The images that indices, a mask or a slice select."""
         chosen = np.arange(len(self))[list(rows) if isinstance(rows, tuple) else rows]
-        labels = (self.identities, self.cameras, self.tracks)
-        return ImageSet(
-            self.root,
-            tuple(self.paths[row] for row in chosen.tolist()),
-            *(None if codes is None else codes[chosen] for codes in labels),
+        identities, cameras, tracks, frames = (
+            None if codes is None else codes[chosen]
+            for codes in (self.identities, self.cameras, self.tracks, self.frames)
         )
+        paths = tuple(self.paths[row] for row in chosen.tolist())
+        texts = {name: column[chosen] for name, column in self.texts.items()}
+        return ImageSet(self.root, paths, identities, cameras, tracks, frames, texts)
+
+    def text(self, label: str) -> list[str] | None:
+        """Each image's label as the data gives it.
+
+        Args:
+            label: `identity`, `camera`, `track`, `frame` or `recording`; or a manifest's `cluster`
+                or `name`.
+
+        Returns:
+            The text, "" where it is unknown. None if the data has no such label.
+        """
+        return self.texts[label].tolist() if label in self.texts else None
 
     def files(self) -> list[Path]:
         return [self.root / path for path in self.paths]

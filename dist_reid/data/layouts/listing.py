@@ -1,21 +1,20 @@
 """What every reader returns: paths with their labels, still as text."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from dist_reid.data.layouts.labels import (
+    codes_of,
+    codes_within,
+    tidied,
+    track_folders,
+    without_label,
+)
 from dist_reid.data.sets import ImageSet, Skipped
 
-LABELS = ("identity", "camera", "track")
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training", "bounding_box_train", "image_train"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    **dict.fromkeys(("query", "probe", "image_query"), "query"),
-    **dict.fromkeys(("gallery", "bounding_box_test", "image_test"), "gallery"),
-}
+LABELS = ("identity", "camera", "track", "frame", "recording")
 
 
 @dataclass
@@ -34,17 +33,30 @@ class Listing:
 
     def images(self) -> ImageSet:
         """Every row, in order, with its labels as codes."""
-        identities, cameras, tracks = (_number(self.columns.get(name, ())) for name in LABELS)
+        columns = {name: tidied(cells) for name, cells in self.columns.items() if name != "split"}
+        columns = {name: cells for name, cells in columns.items() if any(cells)}
+        identities, cameras = (codes_of(columns.get(name, ())) for name in ("identity", "camera"))
         if cameras is not None:
             cameras[cameras < 0] = cameras.max() + 1
-            if tracks is not None:
-                # Each camera's tracker counts from the start, so equal names are not one track.
-                known = tracks >= 0
-                pairs = tracks[known] * (cameras.max() + 1) + cameras[known]
-                tracks[known] = np.unique(pairs, return_inverse=True)[1]
-        return ImageSet(self.root, tuple(self.paths), identities, cameras, tracks)
+        tracks, frames = _tracks_and_frames(self.paths, columns, cameras)
+        texts = {name: np.array(cells, object) for name, cells in columns.items()}
+        return ImageSet(self.root, tuple(self.paths), identities, cameras, tracks, frames, texts)
 
 
-def _number(names: Sequence[str]) -> np.ndarray | None:
-    codes = {name: code for code, name in enumerate(sorted(set(names) - {""}))}
-    return np.array([codes.get(name, -1) for name in names], np.int64) if codes else None
+def _tracks_and_frames(
+    paths: list[str], columns: dict[str, list[str]], cameras: np.ndarray | None
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Both are counted from the start in each camera and recording."""
+    if not columns.keys() & {"track", "frame"}:
+        return None, None
+    unknown = [""] * len(paths)
+    tracks, frames = columns.get("track", unknown), columns.get("frame", unknown)
+    seen_by = unknown if cameras is None else cameras.tolist()
+    of_tracks = of_frames = columns.get("recording")
+    if of_tracks is None or of_frames is None:
+        pairs = [pair if pair[0] else None for pair in zip(tracks, seen_by, strict=True)]
+        of_tracks = of_frames = track_folders(paths, pairs)
+        if any(frames):
+            for name in "track", "identity":
+                of_frames = without_label(of_frames, columns.get(name, unknown))
+    return codes_within(tracks, seen_by, of_tracks), codes_within(frames, seen_by, of_frames)

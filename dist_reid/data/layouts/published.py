@@ -8,7 +8,8 @@ from itertools import islice
 from pathlib import Path
 
 from dist_reid.console import say
-from dist_reid.data.layouts.listing import SPLIT_NAMES, Listing
+from dist_reid.data.layouts.listing import Listing
+from dist_reid.data.layouts.split_names import split_named
 from dist_reid.data.layouts.walk import find_images, is_folder, is_image, is_litter
 from dist_reid.data.sets import Skipped
 from dist_reid.errors import UserError
@@ -134,7 +135,7 @@ def _read_folders(root: Path, layout: Layout) -> Listing:
             elif labels[0] == JUNK:
                 listing.skipped.append(Skipped(path, "junk (identity -1)"))
             else:
-                listing.add(path, *labels, SPLIT_NAMES.get(folder, ""))
+                listing.add(path, *labels, split_named(folder))
     if layout is _MARKET and listing.paths:
         listing.layout = _market_relative(listing)
     return listing

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from dist_reid.config import DataConfig
 from dist_reid.console import say
-from dist_reid.data.layouts.listing import LABELS, SPLIT_NAMES, Listing
+from dist_reid.data.layouts.listing import LABELS, Listing
+from dist_reid.data.layouts.split_names import split_named
 from dist_reid.data.layouts.walk import find_images
 from dist_reid.errors import UserError
 
@@ -32,7 +33,7 @@ def label_paths(paths: list[str], settings: DataConfig) -> dict[str, list[str]]:
         folders = [path.rpartition("/")[0].rpartition("/")[2] for path in paths]
         # An image directly in `train` is not a picture of someone called "train".
         columns[settings.folders] = [
-            "" if SPLIT_NAMES.get(folder.lower()) == split else folder
+            "" if split and split_named(folder) == split else folder
             for folder, split in zip(folders, _split_folders(paths), strict=True)
         ]
     return columns
@@ -46,7 +47,7 @@ def _match(paths: list[str], pattern: str) -> dict[str, list[str]]:
     groups = expression.groupindex.keys()
     if not groups or groups - LABELS:
         raise UserError(
-            f"data.pattern needs groups named identity, camera or track; it has {[*groups]}."
+            f"data.pattern needs groups named {', '.join(LABELS)}; it has {[*groups]}."
             r" For example: (?P<identity>\d+)_c(?P<camera>\d+)"
         )
     matches = [expression.search(path) for path in paths]
@@ -64,10 +65,10 @@ def _split_folders(paths: list[str]) -> list[str]:
     levels = zip(min(paths).split("/")[:-1], max(paths).split("/")[:-1], strict=False)
     depth = 0
     for first, last in levels:
-        if first != last or first.lower() in SPLIT_NAMES:
+        if first != last or split_named(first):
             break
         depth += 1
     tops = [path.split("/", depth + 1)[depth].lower() for path in paths]
-    splits = [SPLIT_NAMES.get(top, "") for top in tops]
+    splits = [split_named(top) for top in tops]
     # One such name among other folders is more likely an identity: a lion called Val.
     return splits if all(splits) or len(set(splits) - {""}) > 1 else [""] * len(paths)

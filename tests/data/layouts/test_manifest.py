@@ -13,8 +13,8 @@ CLEAN = """path,identity,camera,track,split
 a/é.jpg,007,Entrée,t1,train
 a/2.jpg,7,Hall,t1,train
 a/3.jpg,,,,train
-b/4.jpg,NA,Hall,t2,query
-b/5.jpg,NA,Entrée,t3,gallery
+b/4.jpg,Nan,Hall,t2,query
+b/5.jpg,Nan,Entrée,t3,gallery
 """
 
 
@@ -94,19 +94,19 @@ def test_likely_slips_in_labels_are_pointed_out(tmp_path, capsys):
     assert images.cameras.tolist() == [0, 1]
     notes = capsys.readouterr().err
     assert "'Hall' and 'hall.' count as two" in notes
-    assert "'n/a' counts as one label" in notes
+    assert images.tracks is None
 
 
 def test_unknown_columns_are_named(tmp_path, capsys):
-    assert load_dataset(write(tmp_path, "path,cam\n1.jpg,a\n")).train.cameras is None
-    assert "ignoring ['cam']" in capsys.readouterr().err
+    assert load_dataset(write(tmp_path, "path,site\n1.jpg,a\n")).train.cameras is None
+    assert "ignoring ['site']" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", "no column named path"),
-        ("file,identity\n1.jpg,a\n", "no column named path"),
+        ("photo,identity\n1.jpg,a\n", "no column named path"),
         ("path,identity\n", "lists no images"),
         ("path,camera,camera\n", "two columns named camera"),
         ("path,identity\n1.jpg,a\n,b\n", "line 3: the path is missing"),
