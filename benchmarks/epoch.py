@@ -5,7 +5,6 @@ import time
 from functools import partial
 from itertools import pairwise
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 from benchmarks import inputs
 from benchmarks.measure import Case
@@ -28,18 +27,15 @@ def cases() -> list[Case]:
 def _epochs(recipe: str, *settings: str):
     """From one epoch's line to the next, checkpoint included. The first and last are left out."""
     from dist_reid import fit, load_config
-    from dist_reid.training.monitor import Monitor
 
     fixed = [f"data.path={inputs.market_folder()}", f"train.epochs={EPOCHS}", "train.compile=true"]
     config = load_config(recipe, [*fixed, *settings])
 
     def work() -> dict[str, float]:
         ends: list[float] = []
-        with (
-            TemporaryDirectory() as folder,
-            patch.object(Monitor, "show", lambda *_: ends.append(time.perf_counter())),
-        ):
-            records = fit(config, folder, ranks=1).metrics[1:-1]
+        with TemporaryDirectory() as folder:
+            run = fit(config, folder, ranks=1, on_epoch=lambda _: ends.append(time.perf_counter()))
+        records = run.metrics[1:-1]
         lengths = [end - start for start, end in pairwise(ends[:-1])]
         return {"s an epoch": statistics.mean(lengths)} | {
             f"{stage} s": statistics.mean(record["seconds"][stage] for record in records)

@@ -7,13 +7,13 @@ import sys
 from unittest.mock import patch
 
 import numpy as np
+from dist_reid.training.monitor import Monitor
 
 from benchmarks.clustering import ari
 from dist_reid import cli
 from dist_reid.algorithms.clustering import EPS_SLACK, dbscan, jaccard_graph
 from dist_reid.algorithms.clustering.auto_eps import choose_eps
 from dist_reid.labelling import pipeline as pseudo_labels
-from dist_reid.training.monitor import Monitor
 
 FIXED = np.arange(0.1, 0.901, 0.025).round(3)
 

@@ -39,7 +39,7 @@ PHASES = {
     "clustering": "dist_reid.labelling.pipeline:assign_labels",
     "stepping": "dist_reid.training.trainer:Trainer.step",
     "saving": "dist_reid.training.checkpoints:save_checkpoint",
-    "logging": "dist_reid.training.run_folder:write_metrics",
+    "logging": "dist_reid.reporting.record:write_records",
     "finishing": "dist_reid.training.loop:_write_results",
 }
 BETWEEN = "between"

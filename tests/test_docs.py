@@ -23,7 +23,7 @@ from dist_reid import api, cli, load_config
 from dist_reid.config import Config
 from dist_reid.data.demo import demo_manifest
 from dist_reid.recipes import override, settings_of
-from dist_reid.training.run_folder import _FREE_SETTINGS
+from dist_reid.training.resuming import FREE_SETTINGS
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -74,7 +74,7 @@ def settings_table():
         lines += ["|---|---|---|---|---|"]
         for key, field in fields.items():
             base = "none" if field.get("default") is None else f"`{field['default']}`".lower()
-            free = "free" if key.startswith(_FREE_SETTINGS) else ""
+            free = "free" if key.startswith(FREE_SETTINGS) else ""
             meaning = " ".join(field["description"].split())
             lines.append(f"| `{key}` | {base} | {allowed(field)} | {meaning} | {free} |")
     return "\n".join(lines) + "\n"

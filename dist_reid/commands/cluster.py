@@ -12,8 +12,8 @@ from dist_reid.console import say
 from dist_reid.data.sets import ImageSet
 from dist_reid.distributed.world import World
 from dist_reid.files import atomic_write
+from dist_reid.inference.embedding import embed_files, find_images
 from dist_reid.inference.encoder import Encoder, read_settings
-from dist_reid.inference.streaming import embed_files, find_images
 from dist_reid.labelling.pipeline import assign_labels
 from dist_reid.recipes import load_config, override
 

@@ -8,9 +8,9 @@ from dist_reid.commands.outputs import check_output
 from dist_reid.console import say
 from dist_reid.data.sets import ImageSet
 from dist_reid.distributed.world import World
+from dist_reid.inference.embedding import embed_files, find_images
 from dist_reid.inference.embedding_files import SUFFIX, write_embeddings
 from dist_reid.inference.encoder import Encoder, read_settings
-from dist_reid.inference.streaming import embed_files, find_images
 from dist_reid.models.storage import fingerprint
 
 LARGE_FOLDER = 20_000  # Images. One GPU is done with fewer in about the time that ranks start.

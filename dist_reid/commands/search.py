@@ -14,9 +14,9 @@ from dist_reid.console import printable, say
 from dist_reid.data.sets import ImageSet
 from dist_reid.distributed.world import World
 from dist_reid.errors import UserError
+from dist_reid.inference.embedding import embed_files, find_images
 from dist_reid.inference.embedding_files import SUFFIX, read_embeddings
 from dist_reid.inference.encoder import Encoder, read_settings
-from dist_reid.inference.streaming import embed_files, find_images
 from dist_reid.models.storage import fingerprint
 from dist_reid.reporting.search_page import write_page
 

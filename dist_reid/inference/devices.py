@@ -4,7 +4,6 @@ import ctypes
 import platform
 
 import torch
-from torch import Tensor
 
 from dist_reid.config import Device, Precision
 from dist_reid.errors import UserError
@@ -51,12 +50,3 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**27)
-
-
-@torch.no_grad()
-def embed_pixels(network: Network, pixels: Tensor, dtype: torch.dtype) -> Tensor:
-    """uint8 [b, height, width, 3] -> fp32 [b, width], on the device of a network in eval mode."""
-    device = network.gain.device
-    images = pixels.to(device, non_blocking=True).permute(0, 3, 1, 2).float()
-    with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-        return network(images)

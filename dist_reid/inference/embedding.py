@@ -1,18 +1,48 @@
-"""Embedding a whole split, each rank its shard."""
+"""Embedding many images, each rank its shard: from a store, or straight from their files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dist_reid.console import progress
-from dist_reid.data.prefetch import prefetched, staged
+from dist_reid.config import Config
+from dist_reid.console import progress, say
+from dist_reid.data.images import Unreadable, decode, for_each_row, read_file
+from dist_reid.data.layouts import list_images
+from dist_reid.data.resize import resize_into
+from dist_reid.data.sets import ImageSet
 from dist_reid.data.store import ImageStore
 from dist_reid.distributed.world import World
 from dist_reid.errors import Interrupted, UserError
-from dist_reid.inference.devices import choose_batch_size, embed_pixels
+from dist_reid.inference.devices import choose_batch_size
+from dist_reid.inference.encoder import Encoder, Reader
 from dist_reid.models.network import Network
+
+_BATCHES_IN_A_ROUND = 32  # What a rank embeds between two exchanges.
+_NAMED = 20
+
+
+def embed_sharded(
+    encoder: Encoder,
+    read: Reader,
+    count: int,
+    world: World,
+    stop_requested: Callable[[], bool] = lambda: False,
+) -> Iterator[Tensor]:
+    """The embeddings of rows 0 to `count` - 1, in consecutive blocks, on every rank's device."""
+    step = _BATCHES_IN_A_ROUND * encoder.batch_size * world.size
+    with progress("Embedding", count) as advance:
+        for start in range(0, count, step):
+            rows = np.arange(start, min(start + step, count))
+            mine = rows[world.shard(len(rows))]
+            block = world.on_each(partial(encoder.embed, read, mine, stop_requested))
+            if any(world.any(stop_requested())):
+                raise Interrupted
+            advance(len(rows))
+            yield world.gather_rows(block)
 
 
 def embed_store(
@@ -24,29 +54,54 @@ def embed_store(
     stop_requested: Callable[[], bool] = lambda: False,
 ) -> Tensor:
     """[len(store), width] on every rank's device."""
-    network.eval()
     size = choose_batch_size(batch_size, network, world.device)
-    shard = world.shard(len(store))
-    embeddings = torch.empty(len(shard), network.width, device=world.device)
+    encoder = Encoder(network.eval(), world.device, dtype, size)
+    embeddings, filled = torch.empty(len(store), network.width, device=world.device), 0
+    for block in embed_sharded(encoder, store.take, len(store), world, stop_requested):
+        embeddings[filled : filled + len(block)] = block
+        filled += len(block)
+    return embeddings
 
-    def load(start: int) -> tuple[int, Tensor]:
-        return start, staged(store.take(np.asarray(shard[start : start + size])), world.device)
 
-    def embed_shard() -> None:
-        with progress("Embedding", len(shard)) as advance:
-            for start, pixels in prefetched(load, range(0, len(shard), size), world.device):
-                if stop_requested():
-                    return
-                embeddings[start : start + size] = embed_pixels(network, pixels, dtype)
-                advance(len(pixels))
+def find_images(path: Path, config: Config) -> ImageSet:
+    return list_images(config.data.model_copy(update={"path": str(path)}))
 
-    world.on_each(embed_shard)
-    if any(world.any(stop_requested())):
-        raise Interrupted
-    everything = world.gather_rows(embeddings)
-    if not everything.sum().isfinite():
-        raise UserError(
-            "The model gives non-finite features. Check its weights; if it was being trained, "
-            "lower train.learning_rate; in fp16, set train.precision=bf16 or fp32."
-        )
-    return everything
+
+def embed_files(encoder: Encoder, images: ImageSet, world: World) -> tuple[ImageSet, np.ndarray]:
+    """The readable images and, on rank 0 alone, their embeddings. The others are named."""
+    failed: dict[int, str] = {}
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        pixels = np.empty((len(rows), *encoder.input_size, 3), np.uint8)
+
+        def read_one(slot: int) -> None:
+            try:
+                contents = read_file(f"{images.root}/{images.paths[rows[slot]]}")
+                resize_into(decode(contents), pixels[slot])
+            except Unreadable as error:
+                failed[int(rows[slot])] = str(error)
+
+        for_each_row(read_one, len(rows))
+        return pixels[[row not in failed for row in rows]] if failed else pixels
+
+    embeddings, filled = np.empty((0 if world.rank else len(images), encoder.width), np.float32), 0
+    for block in embed_sharded(encoder, read, len(images), world):
+        if world.rank == 0:
+            embeddings[filled : filled + len(block)] = block.numpy(force=True)
+        filled += len(block)
+    if unreadable := {
+        row: why for part in world.gather_objects(failed) for row, why in part.items()
+    }:
+        _name_unreadable(images, unreadable)
+        images = images.subset(np.delete(np.arange(len(images)), list(unreadable)))
+    return images, embeddings[:filled]
+
+
+def _name_unreadable(images: ImageSet, reasons: dict[int, str]) -> None:
+    named = [f"{images.paths[row]!r}: {reasons[row]}" for row in sorted(reasons)[:_NAMED]]
+    if len(reasons) == len(images):
+        raise UserError(f"No image given in {images.root} can be read ({named[0]}). Replace them.")
+    if len(reasons) > _NAMED:
+        named.append(f"and {len(reasons) - _NAMED:,} more; `dist-reid inspect` lists all")
+    heading = f"Left out {len(reasons):,} of {len(images):,} images in {images.root} as unreadable:"
+    say("\n    ".join([heading, *named]), "yellow")

@@ -1,7 +1,7 @@
 """Images in, embeddings out."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -15,7 +15,7 @@ from dist_reid.console import say
 from dist_reid.data.images import Source, read_images
 from dist_reid.data.prefetch import prefetched, staged
 from dist_reid.errors import UserError
-from dist_reid.inference.devices import choose_batch_size, choose_device, choose_dtype, embed_pixels
+from dist_reid.inference.devices import choose_batch_size, choose_device, choose_dtype
 from dist_reid.models.network import Network
 from dist_reid.models.storage import load_model
 from dist_reid.recipes import load_config
@@ -23,6 +23,9 @@ from dist_reid.recipes import load_config
 _USED = ("device", "model.input_size", "train.precision", "evaluation.batch_size")
 _USED_BY_JOBS = ("data.", "calibration.", "clustering.")
 _CHANNELS = (1, 3, 4)
+
+Reader = Callable[[np.ndarray], np.ndarray]
+"""From row numbers to their uint8 pixels [rows, height, width, 3]."""
 
 
 def read_settings(settings: Sequence[str]) -> Config:
@@ -50,7 +53,19 @@ class Encoder:
         input_size: tuple[int, int] | None = None,
         batch_size: int | None = None,
     ) -> "Encoder":
-        """Load a run folder, model file or checkpoint. Keywords override KEY=VALUE `settings`."""
+        """Load a model.
+
+        Args:
+            path: A run folder, a model file or another program's checkpoint.
+            settings: KEY=VALUE strings, as on the command line. The keywords override them.
+            device: `auto`, `cpu`, `cuda`, or a `torch.device` for a particular GPU.
+            precision: `fp32` (the default), `bf16`, `fp16`, or `auto` for the fastest.
+            input_size: Height and width, if not the model's own.
+            batch_size: Images embedded at once. It changes the speed alone.
+
+        Returns:
+            An encoder, to call with images.
+        """
         keywords = (device if isinstance(device, str) else None, input_size, precision, batch_size)
         settings = [settings] if isinstance(settings, str) else list(settings)
         settings += [f"{k}={v}" for k, v in zip(_USED, keywords, strict=True) if v is not None]
@@ -86,32 +101,39 @@ class Encoder:
         The result is a tensor if `images` is one, on the same device, and otherwise a NumPy array.
         """
         sources = [_channels_last(source) for source in _listed(images)]
-        embeddings = np.empty((len(sources), self.width), np.float32)
-        batches = self.stream(lambda part: read_images(part, self.input_size), sources)
-        for number, batch in enumerate(batches):
-            embeddings[number * self.batch_size :][: len(batch)] = batch
-        if isinstance(images, Tensor):
-            return torch.from_numpy(embeddings).to(images.device)
-        return embeddings
 
-    def stream(
-        self, read: Callable[[Sequence[Any]], np.ndarray], sources: Sequence[Any]
-    ) -> Iterator[np.ndarray]:
-        """Embeddings batch by batch, of the uint8 [b, *input_size, 3] that `read` makes of each."""
+        def read(rows: np.ndarray) -> np.ndarray:
+            return read_images([sources[row] for row in rows], self.input_size)
+
+        embeddings = self.embed(read, np.arange(len(sources)))
+        if isinstance(images, Tensor):
+            return embeddings.to(images.device)
+        return embeddings.numpy(force=True)
+
+    @torch.no_grad()
+    def embed(
+        self, read: Reader, rows: np.ndarray, stop_requested: Callable[[], bool] = lambda: False
+    ) -> Tensor:
+        """fp32 [rows, width] on the device, less any rows that `read` leaves out."""
 
         def load(start: int) -> Tensor:
-            return staged(read(sources[start : start + self.batch_size]), self.device)
+            return staged(read(rows[start : start + self.batch_size]), self.device)
 
-        for pixels in prefetched(load, range(0, len(sources), self.batch_size), self.device):
-            if not len(pixels):
-                continue
-            embeddings = embed_pixels(self.network, pixels, self.dtype).numpy(force=True)
-            if not np.isfinite(embeddings).all():
-                raise UserError(
-                    "The model's embeddings hold NaN or infinity. Its weights are damaged, or"
-                    " overflow in fp16: set train.precision=fp32."
-                )
-            yield embeddings
+        batches = [torch.empty(0, self.width, device=self.device)]
+        for pixels in prefetched(load, range(0, len(rows), self.batch_size), self.device):
+            if stop_requested():
+                break
+            if len(pixels):
+                images = pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float()
+                with torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
+                    batches.append(self.network(images))
+        embeddings = torch.cat(batches)
+        if not embeddings.sum().isfinite():
+            raise UserError(
+                "The model's embeddings are non-finite (NaN or infinity). Check its weights; if it"
+                " was being trained, lower train.learning_rate; in fp16, set train.precision=fp32."
+            )
+        return embeddings
 
     def __repr__(self) -> str:
         return f"Encoder(input_size={self.input_size}, width={self.width}, device='{self.device}')"

@@ -1,13 +1,45 @@
-"""Per-camera standardisation (Song et al., ICLR 2025), which removes what a camera adds."""
+"""Everything that is done about cameras.
 
+One camera's images resemble each other, so clusters tend to stay within it. Standardising, a
+penalty or camera-aware lists counter that in the clustering, and proxies in the loss.
+"""
+
+import numpy as np
 import torch
 from torch import Tensor
+
+from dist_reid.algorithms.clustering import cluster_neighbors, penalized_neighbors
+from dist_reid.config import ClusteringConfig, Config
 
 _MIN_VARIANCE = 1e-10  # keeps a constant dimension's rounding noise small
 
 
+def usable_cameras(cameras: np.ndarray | None, config: Config) -> np.ndarray | None:
+    """The cameras, if the settings allow them and there is more than one."""
+    if config.data.use_cameras and cameras is not None and cameras.min() != cameras.max():
+        return cameras
+    return None
+
+
+def camera_neighbors(
+    features: Tensor, rows: range, cameras: Tensor | None, k1: int, settings: ClusteringConfig
+) -> Tensor:
+    """A shard's neighbour lists: camera-aware, with a penalty within a camera, or plain."""
+    backend, penalty = settings.backend, settings.camera_penalty
+    if cameras is not None and penalty and not settings.camera_aware:
+        return penalized_neighbors(features, rows, cameras, k1=k1, penalty=penalty, backend=backend)
+    apart = cameras if settings.camera_aware else None
+    return cluster_neighbors(features, rows, k1=k1, cameras=apart, backend=backend)
+
+
+def proxy_labels(labels: np.ndarray, cameras: np.ndarray) -> np.ndarray:
+    """A number for each pair of a cluster and a camera. Outliers stay -1."""
+    pairs = np.where(labels < 0, -1, labels * (cameras.max() + 1) + cameras)
+    return np.unique(pairs, return_inverse=True)[1] - (labels < 0).any()
+
+
 def standardize_by_camera(features: Tensor, cameras: Tensor, *, prior_rows: float = 32) -> Tensor:
-    """Standardise each dimension within each camera, and scale the rows to unit length.
+    """Standardise each dimension within each camera, to unit rows (Song et al., ICLR 2025).
 
     A camera's statistics count `prior_rows` more rows that have the whole set's, so a camera of a
     few images keeps what tells them apart from the rest.

@@ -10,16 +10,14 @@ from torch import Tensor
 from dist_reid.algorithms.arrays import like, unit_rows
 from dist_reid.algorithms.calibration import calibrate_rows
 from dist_reid.algorithms.clustering import (
-    cluster_neighbors,
     encode,
     label_encoding,
-    penalized_neighbors,
 )
 from dist_reid.algorithms.clustering.auto_eps import choose_eps
 from dist_reid.algorithms.memory import group_sums
 from dist_reid.config import CalibrationConfig, ClusteringConfig, Config
 from dist_reid.distributed.world import World
-from dist_reid.labelling.cameras import standardize_by_camera
+from dist_reid.labelling.cameras import camera_neighbors, standardize_by_camera, usable_cameras
 
 
 @dataclass(frozen=True)
@@ -32,13 +30,6 @@ class PseudoLabels:
     calibrated: Tensor | None = None
     """One row an image, where calibration ran."""
     calibration_seconds: float = 0
-
-
-def usable_cameras(cameras: np.ndarray | None, config: Config) -> np.ndarray | None:
-    """The cameras, if the settings allow them and there is more than one."""
-    if config.data.use_cameras and cameras is not None and cameras.min() != cameras.max():
-        return cameras
-    return None
 
 
 def assign_labels(
@@ -99,13 +90,8 @@ def _calibrate(
 def _cluster(
     rows: Tensor, cameras: Tensor | None, settings: ClusteringConfig, world: World
 ) -> tuple[float, np.ndarray]:
-    mine, k1, backend = world.shard(len(rows)), settings.k1, settings.backend
     aware = settings.camera_aware and cameras is not None
-    if cameras is not None and not aware and (penalty := settings.camera_penalty):
-        shard = penalized_neighbors(rows, mine, cameras, k1=k1, penalty=penalty, backend=backend)
-    else:
-        apart = cameras if aware else None
-        shard = cluster_neighbors(rows, mine, k1=k1, cameras=apart, backend=backend)
+    shard = camera_neighbors(rows, world.shard(len(rows)), cameras, settings.k1, settings)
     lists = world.gather_rows(shard.int())
 
     def on_first() -> tuple[float, np.ndarray]:

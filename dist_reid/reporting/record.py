@@ -1,14 +1,17 @@
-"""The lines of a run's metrics.jsonl, as the report reads them."""
+"""An epoch's record: what training fills in, metrics.jsonl holds and the report reads."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from dist_reid.errors import UserError
+from dist_reid.files import atomic_write
 
 
-class Record(BaseModel):
-    """One epoch. Keys that the report does not use are ignored."""
+class Record(BaseModel, extra="allow"):
+    """What was never set is left out of the file. Another release's keys are kept."""
 
     epoch: int
     images: int = 0
@@ -30,6 +33,27 @@ class Record(BaseModel):
     @property
     def outlier_share(self) -> float | None:
         return self.outliers / self.images if self.images else None
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+    def line(self, epochs: int) -> str:
+        """For the terminal."""
+        parts = [f"epoch {self.epoch:{len(str(epochs))}}/{epochs}"]
+        if self.epoch:
+            parts += [f"{self.clusters:5,} clusters", f"{self.outliers:5,} outliers"]
+            parts += [f"eps {self.eps:.3f}"] if self.eps else []
+            parts += [f"loss {self.loss:.3f}", f"{sum(self.seconds.values()):5.1f} s"]
+        else:
+            parts.append("the starting model")
+        if self.mean_ap is not None:
+            parts += [f"mAP {self.mean_ap:.1%}", f"rank-1 {self.rank1:.1%}"]
+        return "  ".join(parts)
+
+
+def write_records(path: Path, records: list[Record]) -> None:
+    with atomic_write(path) as partial:
+        partial.write_text("".join(f"{json.dumps(record.as_dict())}\n" for record in records))
 
 
 def read_records(path: Path) -> list[Record]:

@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import torch
 from PIL import Image
 from pydantic import BaseModel, ValidationError
 from scipy.sparse import csr_array
+from torch import Tensor
 
 from dist_reid.console import say
 from dist_reid.data.store import ImageStore
 from dist_reid.files import atomic_write
+from dist_reid.ops.search import on_host
 
 FILE = "snapshot.json"
 CLUSTERS_SHOWN = 4  # Of each kind.
@@ -67,13 +70,14 @@ def save_snapshot(
     folder: Path,
     store: ImageStore,
     labels: np.ndarray,
-    features: np.ndarray,
-    calibrated: np.ndarray | None,
+    features: np.ndarray | Tensor,
+    calibrated: np.ndarray | Tensor | None,
     *,
     epoch: int | None = None,
 ) -> None:
     """Keep pictures of some clusters, and t-SNE maps. The arrays have a row for each image."""
-    features = np.asarray(features, np.float32)
+    features = on_host(torch.as_tensor(features).float())
+    calibrated = None if calibrated is None else on_host(torch.as_tensor(calibrated))
     sizes = np.bincount(labels[labels >= 0])
     sums = _direction_sums(features, labels, len(sizes))
     # The squared length of a sum of unit rows is the sum of all their cosines.

@@ -1,15 +1,14 @@
 """The metrics of a run, for TensorBoard."""
 
-import time
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard import SummaryWriter
 
 from dist_reid.files import atomic_write
+from dist_reid.reporting.record import Record
 
 _GROUPS = {
     "train": ("loss", "learning_rate"),
@@ -19,29 +18,26 @@ _GROUPS = {
 }
 
 
-def write_curves(folder: Path, record: Mapping[str, Any]) -> None:
+def write_curves(folder: Path, record: Record) -> None:
     """Add one line of metrics.jsonl to `folder`/tensorboard.
 
     Each epoch has a file, so a repeated epoch replaces its points, and a kill tears no record.
     """
-    epoch, now = record["epoch"], time.time()
-    values = [Summary.Value(tag=tag, simple_value=value) for tag, value in _scalars(record)]
-    events = (
-        Event(wall_time=now, file_version="brain.Event:2"),
-        Event(wall_time=now, step=epoch, summary=Summary(value=values)),
-    )
-    path = folder / "tensorboard" / f"events.out.tfevents.{epoch:06}"
-    with atomic_write(path) as partial, partial.open("wb") as file:
-        for event in events:
-            RecordWriter(file).write(event.SerializeToString())
+    path = folder / "tensorboard" / f"events.out.tfevents.{record.epoch:06}"
+    with TemporaryDirectory() as scratch, atomic_write(path) as partial:
+        with SummaryWriter(scratch) as writer:
+            for tag, value in _scalars(record):
+                writer.add_scalar(tag, value, record.epoch)
+        shutil.copyfile(next(Path(scratch).iterdir()), partial)
 
 
-def _scalars(record: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+def _scalars(record: Record) -> Iterator[tuple[str, float]]:
+    values = record.as_dict()
     for group, keys in _GROUPS.items():
-        if record["epoch"] or group == "evaluation":  # Epoch 0 clusters and trains nothing.
-            yield from ((f"{group}/{k}", record[k]) for k in keys if record.get(k) is not None)
+        if record.epoch or group == "evaluation":  # Epoch 0 clusters and trains nothing.
+            yield from ((f"{group}/{k}", values[k]) for k in keys if values.get(k) is not None)
     for rank in (5, 10, 20):
-        if rank <= len(record.get("cmc", ())):
-            yield f"evaluation/rank{rank}", record["cmc"][rank - 1]
+        if rank <= len(record.cmc):
+            yield f"evaluation/rank{rank}", record.cmc[rank - 1]
     for group in ("seconds", "clustering", "clustering_uncalibrated"):
-        yield from ((f"{group}/{key}", value) for key, value in record.get(group, {}).items())
+        yield from ((f"{group}/{key}", value) for key, value in values.get(group, {}).items())

@@ -5,27 +5,34 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dist_reid.config import Config
-from dist_reid.console import progress
+from dist_reid.console import progress, say
 from dist_reid.distributed.world import World
 from dist_reid.errors import Interrupted, UserError
+from dist_reid.inference.devices import choose_batch_size
 from dist_reid.inference.embedding import embed_store
-from dist_reid.labelling.pipeline import PseudoLabels
+from dist_reid.inference.encoder import Encoder
+from dist_reid.labelling.pipeline import PseudoLabels, assign_labels
+from dist_reid.labelling.whitened import label_whitened, model_whitening
+from dist_reid.recipes import override
+from dist_reid.reporting.record import Record, write_records
+from dist_reid.reporting.snapshot import save_snapshot
 from dist_reid.reporting.tensorboard import write_curves
 from dist_reid.training.batches import epoch_batches
-from dist_reid.training.inputs import TrainingImages
-from dist_reid.training.labelling import label_images
-from dist_reid.training.monitor import Monitor, Record, timed
+from dist_reid.training.diagnostics import describe_labels
+from dist_reid.training.inputs import TrainingImages, Truth
+from dist_reid.training.pace import Pace, in_words, timed
 from dist_reid.training.plan import Plan, learning_rate
-from dist_reid.training.run_folder import write_metrics
 from dist_reid.training.state import State, diverged
 from dist_reid.training.targets import Targets, start_targets
 from dist_reid.training.trainer import Trainer
 
 _STEPS_BETWEEN_LOOKS = 100  # at the loss: each look waits for the GPU
+_LONG_CPU_RUN = 2 * 3600  # seconds
 
 
 @dataclass
@@ -35,24 +42,26 @@ class Epochs:
     folder: Path
     world: World
     images: TrainingImages
+    truth: Truth
     trainer: Trainer
-    monitor: Monitor
     state: State
     stop_requested: Callable[[], bool]
 
+    def __post_init__(self) -> None:
+        self.views = 1 + self.config.model.mirror
+        counts = len(self.images.store), sum(map(len, self.truth.test_stores()))
+        passes = self.views * counts[0], self.views * counts[1]
+        self.pace = Pace(self.plan, *passes, self.config.evaluation.every)
+
     def run(self) -> None:
-        state, settings = self.state, self.config.evaluation
-        finished = state.records[-1]["epoch"] if state.records else 0
+        state = self.state
+        finished = state.records[-1].epoch if state.records else 0
         if finished < self.plan.epochs:
-            store = self.images.store
-            self.world.on_each(
-                lambda: self.monitor.pace.guess(
-                    self.trainer, store, settings.batch_size, state.step
-                )
-            )
-        if not (state.step or state.records) and (settings.at_start or not self.plan.epochs):
-            self._score_start()
-        elif finished == self.plan.epochs and "mean_ap" not in state.records[-1]:
+            self.world.on_each(lambda: self._foretell(finished))
+        if not (state.step or state.records):
+            if self.config.evaluation.at_start or not self.plan.epochs:
+                self._score_start()
+        elif finished == self.plan.epochs and state.records[-1].mean_ap is None:
             # train.epochs was lowered to here, or the data has gained a test set.
             self._evaluate(state.records[-1])
             self._finish(state.records.pop())
@@ -67,56 +76,93 @@ class Epochs:
     def save(self) -> None:
         self.state.save(self.folder, self.trainer, self.config, self.world)
 
+    def _foretell(self, finished: int) -> None:
+        network, device, store = self.trainer.teacher.eval(), self.world.device, self.images.store
+        size = choose_batch_size(self.config.evaluation.batch_size, network, device)
+        encoder, rows = (
+            Encoder(network, device, self.trainer.dtype, size),
+            np.arange(len(store))[:size],
+        )
+        passes = len(rows) * self.world.size * self.views
+        self.pace.probe(lambda: encoder.embed(store.take, rows), passes)
+        left = self.pace.seconds_left(finished)
+        say(f"Training will take about {in_words(left)}, plus clustering.")
+        if left > _LONG_CPU_RUN and device.type == "cpu":
+            say("A GPU would be far quicker. On a CPU, try the recipe `-c laptop`.", "yellow")
+
     def _score_start(self) -> None:
-        record: Record = {"epoch": 0, "clusters": 0, "outliers": 0, "loss": None, "seconds": {}}
+        record = Record(epoch=0, clusters=0, outliers=0, loss=None, seconds={})
         self._evaluate(record)
         if self.plan.epochs:
-            self.monitor.show(record)
+            say(record.line(self.plan.epochs))
         else:
             self._finish(record)
 
     def _evaluate(self, record: Record) -> None:
-        self.monitor.evaluate(self.trainer, record, self.stop_requested)
+        """Add the scores to the record, if its epoch is due and there is a test set."""
+        if (test_set := self.truth.test_set) and self.pace.is_evaluated(record.epoch):
+            network, dtype = self.trainer.teacher, self.trainer.dtype
+            how = (self.world, dtype, self.config.evaluation.batch_size)
+            with timed(record.seconds, "evaluate"):
+                scores = test_set.score(network, *how, stop_requested=self.stop_requested)
+            record.mean_ap, record.cmc = scores.mean_ap, scores.cmc[:20].tolist()
+            record.rank1 = record.cmc[0]
 
     def _finish(self, record: Record) -> None:
-        state, epoch = self.state, record["epoch"]
+        state, epoch, epochs = self.state, record.epoch, self.plan.epochs
         state.records.append(record)
         state.unfinished, state.loss_sum = None, 0
         # Before the checkpoint, after which a resumed run would not come back to this epoch.
         self.world.on_first(lambda: write_curves(self.folder, record))
-        if epoch == self.plan.epochs or epoch % self.config.train.checkpoint_epochs == 0:
+        if epoch == epochs or epoch % self.config.train.checkpoint_epochs == 0:
             self.save()
-        self.world.on_first(lambda: write_metrics(self.folder, state.records))
-        self.monitor.show(record)
+        self.world.on_first(lambda: write_records(self.folder / "metrics.jsonl", state.records))
+        self.pace.add(record)
+        left = f"  {in_words(self.pace.seconds_left(epoch))} left" if epoch < epochs else ""
+        say(record.line(epochs) + left)
+        self.world.on_each(lambda: self.world.notify(record.as_dict()))
 
     def _label(self, epoch: int) -> tuple[Record, Targets]:
         config, images, trainer, world = self.config, self.images, self.trainer, self.world
         previous = self.state.targets.labels if self.state.targets else None
         seconds: dict[str, float] = {}
         with timed(seconds, "embed"), trainer.teacher.unwhitened() as network:
-            features = embed_store(
-                network,
-                images.store,
-                world,
-                trainer.dtype,
-                config.evaluation.batch_size,
-                self.stop_requested,
-            )
+            how = (world, trainer.dtype, config.evaluation.batch_size, self.stop_requested)
+            features = clustered = embed_store(network, images.store, *how)
+
+        def label(rows: Tensor, config: Config = config) -> PseudoLabels:
+            if images.given_labels is not None:
+                return PseudoLabels(images.given_labels, None, rows)
+            return assign_labels(rows, images.cameras, images.tracks, config, world)
+
         with timed(seconds, "cluster"):
-            found, features = label_images(features, previous, images, trainer, config, world)
+            if config.model.whiten:
+                parts = 1 + config.model.stripes
+                found, clustered = label_whitened(features, previous, label, parts, world)
+                trainer.set_whitening(model_whitening(features, found.labels, parts, world))
+            else:
+                found = label(features)
             _check_clusters(found, epoch)
-            labels = found.labels
-            targets = start_targets(
-                labels, found.memory_init_features, images.cameras, config.memory, world
-            )
+            rows = found.memory_init_features
+            targets = start_targets(found.labels, rows, images.cameras, config.memory, world)
         seconds["calibrate"] = found.calibration_seconds
         seconds["cluster"] -= found.calibration_seconds
-        record = self.monitor.describe(found, features, previous, epoch)
-        return record | {"seconds": seconds}, targets
+
+        store, plain = self.truth.labelled_store, None
+        if store.images.identities is not None and found.calibrated is not None:
+            plain = label(clustered, override(config, ["calibration.layers=0"]))
+        record = world.on_first(
+            lambda: describe_labels(epoch, found, plain, previous, store.images)
+        )
+        record.seconds = seconds
+        if epoch == self.plan.epochs:
+            shown = (store, found.labels, clustered, found.calibrated)
+            world.on_first(lambda: save_snapshot(self.folder, *shown, epoch=epoch))
+        return record, targets
 
     def _train(self, record: Record, targets: Targets) -> None:
         config, plan, state, world = self.config, self.plan, self.state, self.world
-        epoch = record["epoch"]
+        epoch = record.epoch
         last_step = epoch * plan.steps_per_epoch
         steps_left = last_step - state.step
         batches = epoch_batches(
@@ -130,12 +176,11 @@ class Epochs:
             first_step=plan.steps_per_epoch - steps_left,
         )
         losses: list[Tensor] = []
-        with timed(record["seconds"], "train"), progress(f"Epoch {epoch}", steps_left) as advance:
+        with timed(record.seconds, "train"), progress(f"Epoch {epoch}", steps_left) as advance:
             for done, batch in enumerate(batches, 1):
                 losses.append(self.trainer.step(batch, targets, state.step))
                 state.step += 1
                 advance(1)
-                self.monitor.pace.after_step(state.step, losses[-1])
                 overdue = time.monotonic() - state.saved_at > 60 * config.train.checkpoint_minutes
                 stopping, saving = world.any(self.stop_requested(), overdue)
                 looking = done % _STEPS_BETWEEN_LOOKS == 0 or done == steps_left
@@ -145,8 +190,8 @@ class Epochs:
                     raise Interrupted
                 if saving:
                     self.save()
-        record["loss"] = state.loss_sum / plan.steps_per_epoch
-        record["learning_rate"] = learning_rate(config.train, plan, last_step - 1)
+        record.loss = state.loss_sum / plan.steps_per_epoch
+        record.learning_rate = learning_rate(config.train, plan, last_step - 1)
 
     def _count(self, losses: list[Tensor]) -> None:
         """Move the latest steps' losses, averaged over the ranks, into the state."""

@@ -11,7 +11,7 @@ from dist_reid.data.sets import Dataset, ImageSet
 from dist_reid.data.store import ImageStore, open_store
 from dist_reid.errors import UserError
 from dist_reid.evaluation.scoring import TestSet, why_unscorable
-from dist_reid.labelling.pipeline import usable_cameras
+from dist_reid.labelling.cameras import usable_cameras
 
 
 @dataclass(frozen=True)

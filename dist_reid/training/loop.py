@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -17,20 +18,21 @@ from dist_reid.models.network import Network
 from dist_reid.models.spec import ModelSpec
 from dist_reid.models.storage import save_model
 from dist_reid.recipes import override
+from dist_reid.reporting.record import Record, write_records
 from dist_reid.reporting.report import write_report
 from dist_reid.training import run_folder
 from dist_reid.training.checkpoints import Checkpoint, latest_valid_checkpoint, load_checkpoint
 from dist_reid.training.epochs import Epochs
 from dist_reid.training.inputs import TrainingImages, Truth, open_inputs
-from dist_reid.training.monitor import Monitor, Record
 from dist_reid.training.plan import make_plan
+from dist_reid.training.resuming import check_same_run, weights_fingerprint
 from dist_reid.training.state import State
 from dist_reid.training.trainer import Trainer, starting_network
 
 
 def train(
     config: Config, out: Path, world: World, stop_requested: Callable[[], bool]
-) -> list[Record]:
+) -> list[dict[str, Any]]:
     """Start or resume the run in `out`, and return its records."""
     dataset = world.on_each(lambda: load_dataset(config.data))
     with run_folder.claimed(out, world), _explaining_memory():
@@ -49,11 +51,10 @@ def train(
         trainer = Trainer(network, config, plan, world, saved)
         del saved  # a second copy of the weights and the optimiser
         world.on_first(lambda: run_folder.write_config(out, config))  # once nothing can refuse it
-        monitor = Monitor(truth, config, plan, out, world)
-        monitor.announce(trainer)
-        _run(Epochs(config, plan, out, world, images, trainer, monitor, state, stop_requested))
+        _announce(images, trainer, config)
+        _run(Epochs(config, plan, out, world, images, truth, trainer, state, stop_requested))
         world.on_first(lambda: _write_results(out, trainer.teacher, state.records))
-    return state.records
+    return [record.as_dict() for record in state.records]
 
 
 def _newest_checkpoint(out: Path, world: World) -> Checkpoint | None:
@@ -77,7 +78,7 @@ def _agreed_origin(
     """Fingerprints of the images, which all ranks must share, and of the starting weights."""
     origin = {
         "images": images.fingerprint(),
-        "weights": world.on_first(lambda: run_folder.weights_fingerprint(config.model.weights)),
+        "weights": world.on_first(lambda: weights_fingerprint(config.model.weights)),
     }
     seen = (origin["images"], *(store.fingerprint for store in truth.test_stores()))
     if len(set(world.gather_objects(seen))) > 1:
@@ -92,10 +93,23 @@ def _starting_state(
 ) -> State:
     if saved is None:
         return State(origin)
-    run_folder.check_same_run(out, saved.metadata, origin, config)
+    check_same_run(out, saved.metadata, origin, config)
     state = State.restore(saved, config, world)
     say(f"Resuming {out} after step {state.step:,}.")
     return state
+
+
+def _announce(images: TrainingImages, trainer: Trainer, config: Config) -> None:
+    plan, spec, world = trainer.plan, trainer.network.spec, trainer.world
+    cameras = "no" if images.cameras is None else f"{len(set(images.cameras)):,}"
+    say(
+        f"{config.name}: {len(images.store):,} images, {cameras} cameras; {spec.backbone} at "
+        f"{spec.input_size[0]} x {spec.input_size[1]}; {plan.epochs} epochs of "
+        f"{plan.steps_per_epoch} steps of {plan.batch_size} images; {world.size} x "
+        f"{world.device.type}, {str(trainer.dtype).removeprefix('torch.')}"
+    )
+    if config.train.supervised:
+        say("SUPERVISED: this run trains on the true identities.", "bold")
 
 
 def _run(epochs: Epochs) -> None:
@@ -123,5 +137,5 @@ def _explaining_memory() -> Iterator[None]:
 
 def _write_results(out: Path, network: Network, records: list[Record]) -> None:
     save_model(network, out / "model.safetensors")
-    run_folder.write_metrics(out, records)
+    write_records(out / "metrics.jsonl", records)
     say(f"Model: {out / 'model.safetensors'}\nReport: {write_report(out)}")

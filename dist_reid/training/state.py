@@ -3,14 +3,13 @@
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from dist_reid.config import Config
 from dist_reid.distributed.world import World
 from dist_reid.errors import UserError
 from dist_reid.recipes import settings_of
+from dist_reid.reporting.record import Record
 from dist_reid.training.checkpoints import Checkpoint, prefixed, save_checkpoint
-from dist_reid.training.monitor import Record
 from dist_reid.training.targets import Targets, restore_targets
 from dist_reid.training.trainer import Trainer
 
@@ -31,10 +30,13 @@ class State:
 
     @classmethod
     def restore(cls, saved: Checkpoint, config: Config, world: World) -> "State":
-        targets = saved.part("targets")
+        targets, position = saved.part("targets"), saved.metadata["position"]
         return cls(
             {name: saved.metadata[name] for name in ("images", "weights")},
-            **saved.metadata["position"],
+            position["step"],
+            [Record(**record) for record in position["records"]],
+            position["unfinished"] and Record(**position["unfinished"]),
+            position["loss_sum"],
             targets=restore_targets(targets, config.memory, world) if targets else None,
         )
 
@@ -49,8 +51,12 @@ class State:
         tensors, metadata = trainer.state()
         if self.targets:
             tensors |= prefixed("targets", self.targets.state())
-        names = ("step", "records", "unfinished", "loss_sum")
-        position: dict[str, Any] = {name: getattr(self, name) for name in names}
+        position = {
+            "step": self.step,
+            "records": [record.as_dict() for record in self.records],
+            "unfinished": self.unfinished and self.unfinished.as_dict(),
+            "loss_sum": self.loss_sum,
+        }
         metadata |= {"position": position, "settings": settings_of(config), **self.origin}
         checkpoint, kept = Checkpoint(tensors, metadata), config.train.checkpoints_kept
         world.on_first(lambda: save_checkpoint(folder / "checkpoints", self.step, checkpoint, kept))

@@ -11,6 +11,7 @@ from torch import Tensor
 from dist_reid.algorithms.memory import CameraProxies, ClusterMemory, group_sums
 from dist_reid.config import MemoryConfig
 from dist_reid.distributed.world import World
+from dist_reid.labelling.cameras import proxy_labels
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,7 @@ def start_targets(
     """Each row starts at the mean of its images, as rank 0 computes it."""
     rows = [labels]
     if settings.proxy_weight and cameras is not None:
-        pairs = np.where(labels < 0, -1, labels * (cameras.max() + 1) + cameras)
-        rows.append(np.unique(pairs, return_inverse=True)[1] - (labels < 0).any())
+        rows.append(proxy_labels(labels, cameras))
     sums = world.on_first(lambda: list(map(partial(group_sums, features.numpy(force=True)), rows)))
     state = {
         f"bank{index}": torch.nn.functional.normalize(torch.from_numpy(bank), dim=1)

@@ -162,3 +162,16 @@ def test_unscorable_data_is_announced_before_training(tmp_path, capsys):
     (record,) = run(tmp_path / "run", *data, ONE_EPOCH)
     err = capsys.readouterr().err
     assert err.index("second camera") < err.index("epoch 1/1") and "mean_ap" not in record
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_each_epochs_record_reaches_the_calling_process_as_it_ends(tmp_path, ranks):
+    seen = []
+
+    def on_epoch(record):
+        seen.append((record, (tmp_path / "model.safetensors").exists()))
+
+    config = load_config("demo", [*TINY, "train.steps_per_epoch=20"])
+    finished = fit(config, tmp_path, ranks=ranks, on_epoch=on_epoch)
+    assert [record for record, _ in seen] == finished.metrics == metrics(tmp_path)
+    assert not seen[0][1]

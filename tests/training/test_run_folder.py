@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 from support.labelling import ALONE
 from support.runs import assert_same, contents, run
@@ -51,3 +54,15 @@ def test_what_a_killed_run_was_writing_is_swept_away(finished):
 )
 def test_the_default_folder_is_named_after_recipe_and_data(recipe, data, name):
     assert default_folder(load_config(recipe, {"data.path": data})).parts == ("runs", name)
+
+
+def test_a_node_lists_the_folders_above_the_run_before_it_looks_for_the_claim(
+    tmp_path, monkeypatch
+):
+    """As on NFS, the claim shows only once its folder has been listed."""
+    folder, listed = tmp_path / "new" / "run", set()
+    scandir, is_file = os.scandir, Path.is_file
+    monkeypatch.setattr(os, "scandir", lambda path: listed.add(Path(path)) or scandir(path))
+    monkeypatch.setattr(Path, "is_file", lambda path: {*path.parents} <= listed and is_file(path))
+    with claimed(folder, ALONE):
+        assert (folder / ".claim").exists()

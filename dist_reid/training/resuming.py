@@ -1,0 +1,59 @@
+"""Whether a command continues the run in its folder, or asks for another."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from dist_reid.config import Config
+from dist_reid.errors import UserError
+from dist_reid.recipes import settings_of
+
+# These change where, how fast or how long a run goes, and not its method.
+FREE_SETTINGS = (
+    "name",
+    "device",
+    "evaluation.",
+    "data.path",
+    "data.cache_gb",
+    "data.test_identities",
+    "model.weights",
+    "clustering.backend",
+    "train.epochs",
+    "train.precision",
+    "train.compile",
+    "train.activation_checkpointing",
+    "train.checkpoint",
+)
+
+
+def weights_fingerprint(weights: str | None) -> str | None:
+    """What the starting weights are, wherever they lie. None if they are gone."""
+    if weights is None or weights in ("pretrained", "random"):
+        return weights
+    path = Path(weights, "model.safetensors") if Path(weights).is_dir() else Path(weights)
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_same_run(
+    folder: Path, saved: dict[str, Any], origin: dict[str, str | None], config: Config
+) -> None:
+    """Refuse a change of method, of the images, or of the starting weights."""
+    defaults = settings_of(Config())  # for settings newer than the checkpoint
+    before, now = defaults | saved["settings"], settings_of(config)
+    changes = [
+        f"{key} was {before.get(key)} and is now {now.get(key)}"
+        for key in sorted(before.keys() | now.keys())
+        if before.get(key) != now.get(key) and not key.startswith(FREE_SETTINGS)
+    ]
+    if origin["weights"] not in (None, saved["weights"]):
+        changes.append("model.weights are other weights")
+    if origin["images"] != saved["images"]:
+        changes.append("the training images or their labels have changed")
+    if changes:
+        remedy = "Choose another --out."
+        if (folder / "model.safetensors").exists():
+            remedy += f" To start from this run's model, add model.weights={folder}."
+        raise UserError(f"{folder} holds a different run: {'; '.join(changes)}.\n{remedy}")
