@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -36,10 +38,11 @@ def test_rows_follow_the_paths_and_unreadable_images_are_named(tmp_path, model, 
 
 def test_a_failure_keeps_the_earlier_output(tmp_path, model):
     (tmp_path / "a.jpg").touch()
-    (out := tmp_path / "out.npz").write_text("earlier")
+    earlier = (Path(__file__).parents[1] / "released/0.1.0/embeddings.npz").read_bytes()
+    (out := tmp_path / "out.npz").write_bytes(earlier)
     with pytest.raises(UserError, match=r"No image .* can be read \('a.jpg': empty file"):
         run_embed(model, tmp_path, out, [], ALONE)
-    assert out.read_text() == "earlier" and len(list(tmp_path.iterdir())) == 3
+    assert out.read_bytes() == earlier and len(list(tmp_path.iterdir())) == 3
 
 
 def test_outputs_that_would_harm_or_fail_are_refused(tmp_path, model):
