@@ -63,6 +63,39 @@ def train(
 
 
 @app.command()
+def crop(
+    source: Annotated[
+        Path,
+        Argument(metavar="SOURCE", help="A video, a folder of images, or a folder of those."),
+    ],
+    boxes: Annotated[
+        Path, Option(metavar="PATH", help="MOT or YOLO text, COCO JSON, CSV, or a folder of them.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="The same one continues.")],
+    classes: Annotated[
+        list[str] | None, Option("--class", metavar="NAME", help="Only this class. Repeatable.")
+    ] = None,
+    min_size: Annotated[int, Option(min=1, metavar="PIXELS", help="Of the shorter side.")] = 16,
+    min_confidence: Annotated[float, Option(metavar="X", help="The detector's score.")] = 0.3,
+    max_hidden: Annotated[
+        float, Option(min=0, max=1, metavar="SHARE", help="Covered by a box in front.")
+    ] = 0.5,
+    every: Annotated[
+        int | None, Option(min=1, metavar="N", help="One frame in N. Default: up to 5 a second.")
+    ] = None,
+    first_frame: Annotated[
+        int | None, Option(min=0, max=1, metavar="0|1", help="Where the boxes' frames count from.")
+    ] = None,
+) -> None:
+    """Cut boxes out of videos or images, into a folder to train on."""
+    from dist_reid.commands.crop import run_crop
+    from dist_reid.data.boxes.selection import Rules
+
+    rules = Rules(min_size, min_confidence, max_hidden, every, tuple(classes or ()))
+    run_crop(source, boxes, out, rules, first_frame=first_frame)
+
+
+@app.command()
 def evaluate(
     model: Model,
     data: Data,
@@ -123,11 +156,21 @@ def cluster(model: Model, images: Images, out: Out, settings: Settings = None) -
 
 
 @app.command()
-def export(model: Model, out: Out, settings: Settings = None) -> None:
+def export(
+    model: Model,
+    out: Out,
+    settings: Settings = None,
+    tracker: Annotated[
+        str | None, Option("--for", metavar="TRACKER", help="boxmot, ultralytics or deepstream.")
+    ] = None,
+    single_pass: Annotated[
+        bool, Option("--single-pass", help="Skip the mirror image: half the work.")
+    ] = False,
+) -> None:
     """Write a model as ONNX, with its normalisation inside."""
     from dist_reid.commands.export import run_export
 
-    run_export(model, out, settings or [])
+    run_export(model, out, settings or [], tracker=tracker, single_pass=single_pass)
 
 
 @app.command()

@@ -1,9 +1,7 @@
-"""`dist-reid export`: a model as one ONNX file."""
+"""`dist-reid export`: a model as one ONNX file, for any program or for a tracker."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shlex
+import zlib
 from pathlib import Path
 
 import torch
@@ -13,50 +11,104 @@ from dist_reid.console import say
 from dist_reid.errors import UserError
 from dist_reid.files import atomic_write
 from dist_reid.inference.encoder import Encoder
+from dist_reid.inference.export import MAX_BYTES, Adapted, lift_to, to_onnx
+from dist_reid.inference.trackers import PIXELS, TRACKERS, tracker_config
+from dist_reid.models.network import Network
 from dist_reid.models.storage import fingerprint
 
-OPSET = 18
-MAX_BYTES = 2_000_000_000  # What one protobuf message can hold, less room for the graph.
 
+def run_export(
+    model: Path,
+    out: Path,
+    settings: list[str],
+    *,
+    tracker: str | None = None,
+    single_pass: bool = False,
+) -> None:
+    """Write a model as ONNX.
 
-def run_export(model: Path, out: Path, settings: list[str]) -> None:
+    Args:
+        model: A run folder, model file or checkpoint.
+        out: The file to write. A tracker's settings go beside it, with the suffix .yaml.
+        settings: KEY=VALUE settings.
+        tracker: The key in `TRACKERS` of the program that will run it, in any letter case.
+        single_pass: Leave out flip test-time augmentation.
+    """
+    name = tracker and tracker.lower()
+    if name is not None and name not in TRACKERS:
+        raise UserError(f"--for takes {', '.join(TRACKERS)}, and not {tracker!r}.")
     check_output(out, ".onnx", model)
+    network = _load(model, settings)
+    if single_pass:
+        network.spec = network.spec.model_copy(update={"mirror": False})
+    convention = TRACKERS[name].convention if name else PIXELS
+    midpoint = _midpoint(network, model) if name else 0.0
+    adapted = Adapted(
+        network, convention, lift_to(TRACKERS[name].threshold, midpoint) if name else 0.0
+    )
+    height, width = network.spec.input_size
+    layout = f"float32 {convention.description}, [batch, 3, {height}, {width}]"
+    # Ultralytics sets an attribute for each key, and has one named `model` already.
+    metadata = {"images": layout, "source_model" if name else "model": fingerprint(network)}
+    with atomic_write(out) as partial:
+        partial.write_bytes(to_onnx(adapted, metadata))
+    say(f"Wrote {out}\n  images: {layout}\n  embeddings: unit rows, [batch, {adapted.width}]")
+    if name:
+        _set_up_tracker(name, out, adapted, midpoint)
+    else:
+        say(f"A tracker would feed it another scale. For one, add --for {'|'.join(TRACKERS)}.")
+    if network.spec.mirror:
+        say("It embeds each image and its mirror image. --single-pass halves that work.")
+
+
+def _load(model: Path, settings: list[str]) -> Network:
     encoder = Encoder.load(model, settings, device="cpu")
-    network, (height, width) = encoder.network, encoder.input_size
     if encoder.dtype != torch.float32:
         say("Ignoring train.precision: the ONNX file is always fp32.", "yellow")
-    if (size := sum(weight.nbytes for weight in network.state_dict().values())) > MAX_BYTES:
+    if (size := sum(weight.nbytes for weight in encoder.network.state_dict().values())) > MAX_BYTES:
         raise UserError(
             f"Export is limited to {MAX_BYTES / 1e9:g} GB of weights, and {model} has"
             f" {size / 1e9:.1f} GB. Use a smaller backbone."
         )
-    with _quietly():
-        program = torch.onnx.export(
-            network,
-            (torch.zeros(2, 3, height, width),),  # A batch of one would be taken as fixed.
-            input_names=["images"],
-            output_names=["embeddings"],
-            dynamic_shapes=({0: "batch"},),
-            opset_version=OPSET,
-            verbose=False,
+    return encoder.network
+
+
+def _midpoint(network: Network, model: Path) -> float:
+    if network.spec.same_object is None:
+        raise UserError(
+            f"{model} does not know which cosines mean the same object, and a tracker needs that."
+            " Fit it on your crops, without training, and export the new run:\n  dist-reid train"
+            f" --data CROPS --out NEW {shlex.quote(f'model.weights={model}')} train.epochs=0"
         )
-    assert program is not None
-    for node in program.model.graph:
-        node.metadata_props.clear()  # Their stack traces name the user's folders.
-    layout = f"float32 RGB from 0 to 255, [batch, 3, {height}, {width}]"
-    program.model.metadata_props.update(images=layout, model=fingerprint(network))
-    with atomic_write(out) as partial:
-        partial.write_bytes(program.model_proto.SerializeToString())
-    say(f"Wrote {out}\n  images: {layout}\n  embeddings: unit rows, [batch, {encoder.width}]")
+    return network.spec.same_object.midpoint
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter warns of its own internals, which a user can do nothing about."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)
+def _set_up_tracker(name: str, out: Path, adapted: Adapted, midpoint: float) -> None:
+    tracker = TRACKERS[name]
+    even_odds = max(midpoint, tracker.threshold)
+    say(f"  a match is as likely as not at a cosine of {even_odds:.2f}")
+    if round(even_odds, 2) > tracker.threshold:
+        say(f"That is above the tracker's default: use {tracker.setting(even_odds)}", "yellow")
+    config = tracker_config(name, out, adapted.network.spec.input_size, adapted.width, even_odds)
+    if config is None:
+        return
+    file = out.with_suffix(".yaml")
+    if file.exists() and not _is_untouched(file):
+        say(f"Keeping {file}, which is yours. The settings for {name}:\n{config}", "yellow")
+        return
+    with atomic_write(file) as partial:
+        partial.write_bytes(_signed(config.encode()))
+    if name == "ultralytics":
+        say(f"Wrote {file}. Next: yolo track {shlex.quote(f'tracker={file}')} source=...")
+    else:
+        say(f"Wrote {file}. It replaces the ReID section of the tracker's configuration.")
+
+
+def _signed(config: bytes) -> bytes:
+    """The checksum tells a later export that the file has not been edited."""
+    return b"# Written by dist-reid export (%08x).\n%b" % (zlib.crc32(config), config)
+
+
+def _is_untouched(file: Path) -> bool:
+    contents = file.read_bytes() if file.is_file() else b""
+    return contents == _signed(contents.partition(b"\n")[2])
