@@ -45,4 +45,4 @@ def calibrate_rows(
     """[len(rows), d]: one layer, for a shard of the rows."""
     cosines, indices = neighbor_lists(features, rows, k, backend=backend)
     shard = features[rows.start : rows.stop : rows.step]
-    return attend(shard, features, cosines, indices, temperature, residual)
+    return attend(shard, features, cosines, indices, temperature, residual, backend=backend)

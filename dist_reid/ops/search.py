@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Literal, get_args
 
 import numpy as np
@@ -15,6 +16,16 @@ from dist_reid.ops.cpu.search import Groups
 
 Backend = Literal["auto", "faiss", "faiss-ivf"]
 Lists = tuple[np.ndarray, np.ndarray]
+
+
+def check_backend(backend: Backend, device: torch.device) -> None:
+    """Raise now the UserError that a search on `device` would raise later."""
+    if backend != "auto":
+        import_module("dist_reid.ops.faiss")
+    elif device.type == "cuda":
+        from dist_reid.ops import cuda
+
+        cuda.self_check(device)
 
 
 def top_k(
@@ -40,7 +51,8 @@ def top_k(
     if backend == "auto" and queries.is_cuda:
         from dist_reid.ops import cuda
 
-        return cuda.top_k(queries, keys, k, groups=groups, same_group=same_group)
+        if k <= min(cuda.MAX_K, len(keys)):  # The CPU's search has no limit.
+            return cuda.top_k(queries, keys, k, groups=groups, same_group=same_group)
 
     search: Callable[..., Lists] = cpu_search.top_k
     if backend != "auto":
@@ -66,11 +78,16 @@ def attend(
     indices: Tensor,
     temperature: float,
     residual: float,
+    *,
+    backend: Backend = "auto",
 ) -> Tensor:
-    """[n, d]: unit(residual * query + the softmax-weighted sum of its listed keys)."""
+    """[n, d]: unit(residual * query + the softmax-weighted sum of its listed keys).
+
+    With a faiss `backend`, a GPU does it in torch, and so needs neither CuPy nor our kernels.
+    """
     if len(queries) == 0:
         return queries.clone()
-    if queries.is_cuda:
+    if backend == "auto" and queries.is_cuda:
         from dist_reid.ops import cuda
 
         return cuda.attend(queries, keys, cosines, indices, temperature, residual)

@@ -13,16 +13,18 @@ from dist_reid.algorithms.neighbors import neighbor_lists
 from dist_reid.algorithms.ranking.matches import Truth, score_matches
 from dist_reid.ops.cpu.threads import spans, thread_map
 from dist_reid.ops.match_ranks import match_ranks_by_score
-from dist_reid.ops.search import on_host, top_k
+from dist_reid.ops.search import Backend, on_host, top_k
 
 K1, K2 = 20, 6
 EUCLIDEAN_SHARE = 0.3
 _DISTANCES_AT_ONCE = 2**23  # for each thread
 
 
-def match_reranked(query: Tensor, gallery: Tensor, truth: Truth) -> np.ndarray:
+def match_reranked(
+    query: Tensor, gallery: Tensor, truth: Truth, backend: Backend = "auto"
+) -> np.ndarray:
     """[n, 2]: AP and first-match rank of each query, after re-ranking."""
-    distances = reranked_distances(query, gallery)
+    distances = reranked_distances(query, gallery, backend)
 
     def match(part: slice) -> np.ndarray:
         pairs, block = truth.pairs(part), distances(part)
@@ -33,12 +35,15 @@ def match_reranked(query: Tensor, gallery: Tensor, truth: Truth) -> np.ndarray:
     return np.concatenate(thread_map(match, parts))
 
 
-def reranked_distances(query: Tensor, gallery: Tensor) -> Callable[[slice], np.ndarray]:
+def reranked_distances(
+    query: Tensor, gallery: Tensor, backend: Backend = "auto"
+) -> Callable[[slice], np.ndarray]:
     """A function from a slice of the queries to their distances [b, g] to the gallery."""
     together = torch.cat([query, gallery])
-    lists = on_host(neighbor_lists(together, range(len(together)), K1 + 1)[1])
+    lists = on_host(neighbor_lists(together, range(len(together)), K1 + 1, backend=backend)[1])
     # The squared distance 2 - 2 cos, over its row's maximum, is (1 - cos) / spread.
-    spreads = on_host(1 + top_k(-together, together, 1)[0]).clip(min=1e-6)  # [n + g, 1]
+    farthest, _ = top_k(-together, together, 1, backend=backend)
+    spreads = on_host(1 + farthest).clip(min=1e-6)  # [n + g, 1]
     features = on_host(together)
     encoding = weigh(features, expanded_sets(lists, K1), 1 / spreads[:, 0], lists[:, :K2])
     rows, index = Rows.of(encoding), Rows.index_of(encoding[len(query) :])

@@ -10,6 +10,8 @@ from dist_reid.ops.cuda import search as cuda_search
 from dist_reid.ops.cuda.check import check
 from dist_reid.ops.cuda.runtime import CudaProgram
 
+MAX_K = cuda_search.MAX_K
+
 
 def top_k(
     queries: Tensor,

@@ -263,7 +263,7 @@ def _check_search(
     if k > MAX_K:
         raise UserError(
             f"The GPU search finds at most {MAX_K} neighbours, not {k}. "
-            "Ask for fewer, or set clustering.backend=faiss."
+            "Ask for fewer, or call nearest_neighbors, which has no limit."
         )
     if not 0 <= k <= len(keys):
         raise UserError(f"Cannot find {k} neighbours among {len(keys)} keys.")
