@@ -13,13 +13,16 @@ from typing import Literal, NamedTuple
 import torch
 from rich.console import Console
 
+from dist_reid.config import Device
 from dist_reid.distributed.world import World
 from dist_reid.errors import UserError
 from dist_reid.files import cache_folder
+from dist_reid.inference.devices import choose_device
 from dist_reid.launch.local import run_locally
 from dist_reid.launch.outside import run_as_rank
 from dist_reid.launch.start import given_rank_info
 from dist_reid.ops import cuda
+from dist_reid.training.compiler import why_cannot_compile
 
 _LIBRARIES = ("dist-reid", "torch", "timm", "numba", "deepspeed", "ray")
 _STYLES = {"ok": "green", "note": "yellow", "fault": "bold red"}
@@ -37,9 +40,11 @@ def run_doctor(ranks: int | None = None) -> None:
     """Check this machine, or under a launcher all of its machines. Faults raise UserError."""
     if info := given_rank_info(ranks, None):
         run_as_rank(examine, (), info, "auto")
-    else:
-        default = torch.cuda.device_count() or 2  # A collective needs two to prove anything.
-        run_locally(examine, (), default if ranks is None else ranks, "auto")
+        return
+    device: Device = "cpu" if _why_no_gpu() else "auto"  # The other checks still help.
+    gpus = torch.cuda.device_count() if device == "auto" else 0
+    default = gpus or 2  # A collective needs two to prove anything.
+    run_locally(examine, (), default if ranks is None else ranks, device)
 
 
 def examine(world: World) -> None:
@@ -47,7 +52,8 @@ def examine(world: World) -> None:
     hosts = world.gather_objects(platform.node())
     findings = [check_device(world.device), check_kernel(world.device), check_collective(world)]
     if hosts.index(platform.node()) == world.rank:  # once for each machine
-        findings = [*check_versions(), check_deepspeed(), *findings, check_faiss(world.device)]
+        findings = [*check_versions(), check_deepspeed(), *findings]
+        findings += [check_compiler(world.device), check_faiss(world.device)]
         findings.append(check_disk("runs", Path.cwd(), "Give --out a folder elsewhere."))
         findings.append(check_disk("cache", cache_folder(), "Set DIST_REID_CACHE elsewhere."))
 
@@ -93,6 +99,8 @@ def check_device(device: torch.device) -> Finding:
         card = torch.cuda.get_device_properties(device)
         size = f"{card.total_memory / 1e9:.0f} GB"
         return Finding("ok", "device", f"{device}: {card.name}, {size}, CUDA {torch.version.cuda}")
+    if cause := _why_no_gpu():
+        return Finding("fault", "device", cause)
     if shutil.which("nvidia-smi"):
         return Finding(
             "note",
@@ -101,6 +109,23 @@ def check_device(device: torch.device) -> Finding:
             f" that the driver supports this build of torch (CUDA {torch.version.cuda}).",
         )
     return Finding("ok", "device", f"CPU ({torch.backends.cpu.get_cpu_capability()}), no GPU")
+
+
+def _why_no_gpu() -> str | None:
+    """Why torch cannot use the GPUs that this machine shows, if it cannot."""
+    try:
+        choose_device("auto")
+    except UserError as error:
+        return str(error).replace("\n", " ")
+    return None
+
+
+def check_compiler(device: torch.device) -> Finding:
+    if device.type != "cuda":
+        return Finding("note", "compiler", "not checked: only a GPU uses it")
+    if obstacle := why_cannot_compile():
+        return Finding("note", "compiler", f"training will be uncompiled, and slower: {obstacle}")
+    return Finding("ok", "compiler", "Triton, a C compiler and Python.h are here")
 
 
 def check_kernel(device: torch.device) -> Finding:

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import warnings
 
 import torch
 
@@ -13,17 +14,66 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
-def choose_device(setting: Device, local_rank: int = 0) -> torch.device:
-    if setting == "cpu" or (setting == "auto" and not torch.cuda.is_available()):
+def choose_device(setting: Device | torch.device, local_rank: int = 0) -> torch.device:
+    """A device that has been seen to work. A GPU always has its index.
+
+    Args:
+        setting: "auto", "cpu" or "cuda"; or a torch.device, where "cuda" is torch's current GPU.
+        local_rank: The GPU that "auto" and "cuda" stand for.
+
+    Returns:
+        The device. "auto" gives the CPU only on a machine that shows no GPU.
+    """
+    if isinstance(setting, torch.device) and setting.type != "cuda":
+        return setting
+    # The count comes from NVML, and so includes the GPUs of a driver that torch cannot use.
+    if setting == "cpu" or (setting == "auto" and torch.cuda.device_count() == 0):
         return torch.device("cpu")
-    if not torch.cuda.is_available():
-        raise UserError("torch sees no GPU. Set device=cpu, or run `dist-reid doctor`.")
-    if local_rank >= torch.cuda.device_count():
+    check_driver()
+    count = torch.cuda.device_count()
+    if isinstance(setting, torch.device):
+        index = torch.cuda.current_device() if setting.index is None else setting.index
+        if index >= count:
+            raise UserError(f"There is no {setting}: this machine's last GPU is cuda:{count - 1}.")
+    elif (index := local_rank) >= count:
         raise UserError(
             f"Rank {local_rank} of this machine needs a GPU of its own, and there are "
-            f"{torch.cuda.device_count()}. Start fewer ranks, or set device=cpu."
+            f"{count}. Start fewer ranks, or set device=cpu."
         )
-    return torch.device("cuda", local_rank)
+    device = torch.device("cuda", index)
+    _check_card(device)
+    return device
+
+
+def check_driver() -> None:
+    """Raise UserError unless torch can start CUDA here."""
+    if torch.cuda.device_count() == 0:
+        raise UserError("torch sees no GPU. Set device=cpu, or run `dist-reid doctor`.")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they repeat the errors here
+            torch.cuda.init()
+    except RuntimeError as error:
+        raise UserError(
+            f"This machine has a GPU, but torch {torch.__version__} (CUDA {torch.version.cuda})"
+            f" cannot use it: {str(error).partition('. ')[0]}.\nUpdate the NVIDIA driver, install"
+            " a torch built for the CUDA version that nvidia-smi shows, or set device=cpu."
+        ) from error
+
+
+def _check_card(device: torch.device) -> None:
+    try:
+        torch.ones(1, device=device).item()
+    except RuntimeError as error:
+        card, cause = torch.cuda.get_device_properties(device), str(error).splitlines()[0]
+        if "no kernel image" in cause:
+            cause = (
+                f"it has compute capability {card.major}.{card.minor}, and torch"
+                f" {torch.__version__} has code only for {', '.join(torch.cuda.get_arch_list())}."
+                " Install a build of torch for this card"
+            )
+        raise UserError(
+            f"Cannot use {device}, {card.name}: {cause}. To do without it, set device=cpu."
+        ) from error
 
 
 def choose_dtype(setting: Precision, device: torch.device) -> torch.dtype:

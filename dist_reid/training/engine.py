@@ -120,6 +120,9 @@ def _deepspeed_config(settings: TrainConfig, rank_batch: int, dtype: torch.dtype
 
 def _import_deepspeed(device: torch.device) -> Any:
     os.environ["DS_ACCELERATOR"] = device.type
+    # DeepSpeed and its launcher set it to 1. torch would then take a driver that is too old for
+    # it as available, and its optimisers would start CUDA even for weights on the CPU.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "0"
     logging.getLogger("DeepSpeed").addFilter(_is_error)
     import deepspeed
 

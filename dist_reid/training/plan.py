@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import torch
 
 from dist_reid.config import Config, TrainConfig
+from dist_reid.console import say
 from dist_reid.errors import UserError
+from dist_reid.training.compiler import why_cannot_compile
 
 _RESNET_NORM_GROUP = 64
 _STEPS_WORTH_COMPILING = 2000
@@ -70,6 +72,11 @@ def norm_group(config: Config, plan: Plan, is_vit: bool) -> int:
 
 
 def should_compile(settings: TrainConfig, plan: Plan, device: torch.device) -> bool:
-    if settings.compile == "auto":
-        return device.type == "cuda" and plan.steps >= _STEPS_WORTH_COMPILING
-    return settings.compile
+    on_gpu, automatic = device.type == "cuda", settings.compile == "auto"
+    wanted = on_gpu and plan.steps >= _STEPS_WORTH_COMPILING if automatic else settings.compile
+    if not (wanted and on_gpu and (obstacle := why_cannot_compile())):
+        return bool(wanted)
+    if not automatic:
+        raise UserError(f"train.compile=true cannot work here: {obstacle}")
+    say(f"Training uncompiled, which is slower: {obstacle}", "yellow")
+    return False

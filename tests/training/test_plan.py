@@ -1,3 +1,5 @@
+import sysconfig
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,7 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, StepLR
 
 from dist_reid import UserError, load_config
 from dist_reid.config import TrainConfig
-from dist_reid.training.plan import Plan, learning_rate, make_plan, norm_group
+from dist_reid.training.plan import Plan, learning_rate, make_plan, norm_group, should_compile
 
 PLAN = Plan(epochs=5, steps_per_epoch=4, batch_size=16)
 
@@ -58,3 +60,27 @@ def test_automatic_norm_groups():
 def test_more_ranks_than_images_in_a_batch_are_refused():
     with pytest.raises(UserError, match="65 ranks cannot share a batch of 64"):
         make_plan(load_config("default").train, 500, 65)
+
+
+GPU, LONG = torch.device("cuda", 0), Plan(40, 50, 64)
+
+
+def test_only_a_long_run_on_a_gpu_compiles():
+    pytest.importorskip("triton")
+    cases = (LONG, GPU), (PLAN, GPU), (LONG, torch.device("cpu"))
+    assert [should_compile(TrainConfig(), *case) for case in cases] == [True, False, False]
+
+
+@pytest.mark.parametrize("missing", ["C compiler", "Python.h"])
+def test_without_a_tool_a_run_is_uncompiled_and_says_so(missing, monkeypatch, tmp_path, capsys):
+    pytest.importorskip("triton")
+    monkeypatch.delenv("CC", raising=False)
+    if missing == "Python.h":
+        monkeypatch.setattr(sysconfig, "get_path", lambda *_: tmp_path)
+    else:
+        monkeypatch.setenv("PATH", str(tmp_path))
+    assert not should_compile(TrainConfig(), LONG, GPU)
+    said = capsys.readouterr().err
+    assert "uncompiled" in said and missing in said
+    with pytest.raises(UserError, match=missing):
+        should_compile(TrainConfig(compile=True), LONG, GPU)
