@@ -46,13 +46,19 @@ start_ray() {
     done
 }
 
+export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 RAY_AUTH_TOKEN=$(ray get-auth-token --generate)
-export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
+export RAY_AUTH_TOKEN
 folder=$(mktemp -d "${RAY_TMPDIR:-/tmp}/ray-$SLURM_JOB_ID-XXXX")
 log=$folder/start.log started=0
 touch "$log"
 head=$(scontrol show node "$SLURMD_NODENAME" | grep -oP 'NodeAddr=\K\S+')
-head=$(getent ahostsv4 "$head" | awk 'NR == 1 { print $1 }')
+# Another node looks it up: on Debian and Ubuntu, a host's own name stands for 127.0.1.1.
+elsewhere=()
+if ((SLURM_JOB_NUM_NODES > 1)); then
+    elsewhere=(srun --nodes=1 --ntasks=1 --ntasks-per-node=1 --exclude="$SLURMD_NODENAME")
+fi
+head=$("${elsewhere[@]}" getent ahostsv4 "$head" | awk 'NR == 1 { print $1 }')
 port=$(free_port)
 export RAY_ADDRESS=$head:$port  # Else Ray Train looks among the node's processes, other jobs' too.
 

@@ -2,17 +2,20 @@
 
 import gc
 import os
-from collections.abc import Iterator
+import socket
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from dist_reid.distributed.links import CONNECT_SECONDS, exchange_through
 from dist_reid.distributed.world import World
 from dist_reid.errors import UserError
 
@@ -62,6 +65,29 @@ def file_store(folder: Path, size: int) -> Store:
     return dist.FileStore(str(folder / "store"), size)
 
 
+def announced_store(
+    info: RankInfo, host: str, broadcast: Callable[[Any], Any]
+) -> tuple[Store, str]:
+    """A meeting point on a free port of rank 0's `host`, and that host.
+
+    `broadcast` must give every rank the value that rank 0 passes to it.
+    """
+    if info.rank == 0:
+        store = dist.TCPStore(host, 0, is_master=True, timeout=_PATIENCE, wait_for_workers=False)
+        broadcast((host, store.port))
+        return store, host
+    host, port = broadcast(None)
+    try:
+        store = dist.TCPStore(host, port, timeout=timedelta(seconds=CONNECT_SECONDS))
+    except dist.DistError as error:
+        raise UserError(
+            f"{socket.gethostname()} cannot connect to the first rank at {host}:{port}:"
+            f" {str(error).splitlines()[0]}\nAllow TCP between the hosts on all ports."
+        ) from error
+    store.set_timeout(_PATIENCE)
+    return store, host
+
+
 def launcher_store(info: RankInfo) -> Store:
     """A fresh meeting point at MASTER_ADDR:MASTER_PORT."""
     # torchrun's store outlives a restart of its ranks, and ours outlives a run.
@@ -102,25 +128,56 @@ def process_group(store: Store, info: RankInfo, device: torch.device) -> Iterato
     on_gpu = device.type == "cuda"
     if on_gpu:
         torch.cuda.set_device(device)
-    dist.init_process_group(
-        "nccl" if on_gpu else "gloo",
-        store=store,
-        rank=info.rank,
-        world_size=info.size,
-        device_id=device if on_gpu else None,
-    )
+        _check_own_gpu(store, info, device)
     try:
-        yield World.from_group(device)
+        yield _join(store, info, device)
     except BaseException:
-        if on_gpu and dist.group.WORLD is not None:
-            dist.group.WORLD.abort()  # NCCL would wait for collectives that cannot finish.
+        if on_gpu and dist.is_initialized():
+            # NCCL would wait for collectives that cannot finish. DeepSpeed has a communicator of
+            # its own, and aborting them one by one can deadlock: this aborts all together.
+            dist.distributed_c10d._abort_process_group()
         raise
     finally:
-        dist.destroy_process_group()
+        if dist.is_initialized():
+            dist.destroy_process_group()
         if info.size > 1:
             # A gloo thread that frees a tensor while Python exits aborts the process. They end with
             # the last reference to their group, and DeepSpeed's engine holds one in a cycle.
             gc.collect()
+
+
+def _join(store: Store, info: RankInfo, device: torch.device) -> World:
+    on_gpu = device.type == "cuda"
+    try:
+        dist.init_process_group(
+            "nccl" if on_gpu else "gloo",
+            store=store,
+            rank=info.rank,
+            world_size=info.size,
+            device_id=device if on_gpu else None,
+        )
+        return World.from_group(device)
+    except dist.DistNetworkError:
+        raise  # from the store, whose host has gone
+    except RuntimeError as error:
+        names = ["GLOO_SOCKET_IFNAME", *["NCCL_SOCKET_IFNAME"] * on_gpu]
+        chosen = " and ".join(f"{name}={os.environ.get(name, '')}" for name in names)
+        raise UserError(
+            f"Rank {info.rank} on {socket.gethostname()} could not connect to the others with"
+            f" {chosen}: {error}"
+        ) from error
+
+
+def _check_own_gpu(store: Store, info: RankInfo, device: torch.device) -> None:
+    """Each rank may see a single GPU, numbered 0, so only the UUIDs tell whether they differ."""
+    mine = f"{torch.cuda.get_device_properties(device).uuid} of {socket.gethostname()}"
+    owners: dict[str, int] = {}
+    for rank, gpu in enumerate(exchange_through(store, info.rank, info.size, "gpus")(mine)):
+        if (owner := owners.setdefault(gpu, rank)) != rank:
+            raise UserError(
+                f"Ranks {owner} and {rank} would share the GPU {gpu}, and each needs its own. Start"
+                " one rank for each GPU: under Slurm, as many tasks on a node as it has GPUs."
+            )
 
 
 def is_lost_contact(error: BaseException) -> bool:

@@ -8,12 +8,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import psutil
 import torch
 
 from dist_reid.config import Device
+from dist_reid.console import console, say
+from dist_reid.distributed.links import SILENCE_SECONDS, Links, linked
 from dist_reid.distributed.rendezvous import RankInfo, launcher_store, process_group
 from dist_reid.distributed.world import Listener
 from dist_reid.errors import Interrupted, UserError
@@ -53,6 +56,9 @@ def run_as_rank(
         try:
             with _watching(board.end_on_failure):
                 chosen = choose_device(device, info.local_rank)
+                first_host = os.environ["MASTER_ADDR"]
+                links = group.enter_context(linked(board.store, info.rank, info.size, first_host))
+                group.enter_context(_watching(partial(_end_on_lost_host, links, info.rank)))
                 world = group.enter_context(process_group(board.store, info, chosen))
                 return function(*arguments, world.heard_by(listener), *extra)
         except Exception as error:
@@ -119,6 +125,22 @@ class _Board:
                 if self._own.add("left", 0) == self._info.size:
                     return
                 time.sleep(0.01)
+
+
+def _end_on_lost_host(links: Links, rank: int, done: threading.Event) -> None:
+    """End this process, which would wait for ever, with the status that asks for a new attempt."""
+    if (lost := links.wait_for_loss(done)) is None:
+        return
+    if all(rank < peer.rank for peer in links.peers.values() if peer != lost) and links.is_first:
+        console.quiet = False
+        say(
+            f"error: Lost the host {lost}, which has restarted or been silent for"
+            f" {SILENCE_SECONDS} s. The same command continues a run from its last checkpoint.",
+            "red",
+        )
+    else:
+        time.sleep(_HEAD_START_SECONDS)
+    os._exit(os.EX_TEMPFAIL)
 
 
 def _end_with_launcher(stop: threading.Event | None, done: threading.Event) -> None:

@@ -1,7 +1,7 @@
 """Ranks as Ray Train workers. The only module that imports Ray.
 
-Train places the workers and makes their process group. The driver decides on restarts itself,
-since Train would retry a user's mistake, and wait for a lost node for ever.
+Train places the workers, which then make their process group as under any launcher. The driver
+decides on restarts, since Train would retry a user's mistake, and wait for a lost node for ever.
 """
 
 import io
@@ -11,7 +11,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,12 +21,17 @@ import ray.train
 import ray.train.torch
 import torch
 from ray._private.state import state
+from ray.train.backend import Backend
+from ray.train.collective import broadcast_from_rank_zero
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from dist_reid.config import Device
 from dist_reid.console import console, say
+from dist_reid.distributed.links import linked
+from dist_reid.distributed.rendezvous import RankInfo, announced_store, process_group
 from dist_reid.distributed.world import Listener, World
 from dist_reid.errors import Interrupted, UserError
+from dist_reid.inference.devices import check_driver, choose_device
 from dist_reid.launch.environment import as_rank
 from dist_reid.launch.failures import Failure, describe, root_cause
 from dist_reid.launch.local import Result
@@ -160,11 +165,23 @@ class _Attempt:
                 self.results.append(content)
 
 
+class _Placement(Backend):
+    share_cuda_visible_devices = True  # NCCL reaches a node's other GPUs directly only then.
+
+
+class _WithoutGroup(ray.train.torch.TorchConfig):
+    """Train's own group would be made before a worker could choose its network interface."""
+
+    backend_cls = _Placement
+    train_func_context = ExitStack  # does nothing, where Train's would touch a GPU unchecked
+
+
 def _fit(work: Callable[..., Any], plan: Plan, mailbox: Any, scratch: str) -> str | None:
     no_retries: dict[str, Any] = {"max_failures": 0, "controller_failure_limit": 0}
     try:
         ray.train.torch.TorchTrainer(
             lambda: _work_as_rank(work, plan, mailbox),
+            torch_config=_WithoutGroup(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=plan.workers,
                 use_gpu=plan.on_gpu,
@@ -190,13 +207,14 @@ def _work_as_rank(work: Callable[..., Any], plan: Plan, mailbox: Any) -> None:
     stopped = mailbox.until_stopped.remote()
     context = ray.train.get_context()
     rank = context.get_world_rank()
-    device = ray.train.torch.get_device() if plan.on_gpu else torch.device("cpu")
+    info = RankInfo(
+        rank, context.get_world_size(), context.get_local_rank(), context.get_local_world_size()
+    )
     console.file = _Forwarder(partial(post, "text"))  # type: ignore[assignment]
-    # DeepSpeed takes LOCAL_RANK for the GPU's number, which under Ray it need not be.
-    with as_rank(rank, device.index if plan.on_gpu else context.get_local_rank()):
+    with as_rank(rank, info.local_rank), ExitStack() as group:
         torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS") or max(plan.cpus, 1)))
         try:
-            world = World.from_group(device).heard_by(partial(post, "news"))
+            world = group.enter_context(_joined(info, plan.on_gpu)).heard_by(partial(post, "news"))
             result = work(world, lambda: bool(ray.wait([stopped], timeout=0)[0]))
         except Interrupted as error:
             post("failure", tuple(describe(error, rank)))
@@ -206,6 +224,18 @@ def _work_as_rank(work: Callable[..., Any], plan: Plan, mailbox: Any) -> None:
         else:
             if rank == 0:
                 post("result", result)
+
+
+@contextmanager
+def _joined(info: RankInfo, on_gpu: bool) -> Iterator[World]:
+    device = torch.device("cpu")
+    if on_gpu:
+        check_driver()  # Without one, Train would hand out the CPU.
+        device = choose_device(ray.train.torch.get_device())
+        os.environ["LOCAL_RANK"] = str(device.index)  # DeepSpeed takes it for the GPU's number.
+    store, host = announced_store(info, ray.util.get_node_ip_address(), broadcast_from_rank_zero)
+    with linked(store, info.rank, info.size, host), process_group(store, info, device) as world:
+        yield world
 
 
 class _Forwarder(io.TextIOBase):

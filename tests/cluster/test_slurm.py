@@ -1,24 +1,23 @@
 import json
 from pathlib import Path
 
-import psutil
 import pytest
 from safetensors.numpy import load_file
 from support.processes import has_ended
-from support.slurm import one_node_slurm, wait_until
+from support.slurm import two_node_slurm, wait_until
 from support.tiny import TINY
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.slow
 
 SCRIPTS = Path(__file__).parents[2] / "cluster"
-TWO_TASKS = ["--nodes=1", "--ntasks-per-node=2", "--gres=gpu:2", "--cpus-per-task=1"]
+TWO_TASKS = ["--nodes=2", "--ntasks-per-node=1", "--gres=gpu:1", "--cpus-per-task=1"]
 # Long enough that a signal sent after the first checkpoint finds the run still going.
 SETTINGS = [*TINY, "train.steps_per_epoch=40", "train.checkpoint_minutes=0.005"]
 
 
 @pytest.fixture(scope="module")
 def slurm():
-    with one_node_slurm() as cluster:
+    with two_node_slurm() as cluster:
         yield cluster
 
 
@@ -45,15 +44,10 @@ class Job:
         fields = self.slurm.show(self.id)
         assert (fields["JobState"], int(fields["Restarts"])) == (state, restarts), self.log()
 
-    def processes(self):
-        lines = self.slurm.run("scontrol", "listpids", self.id).splitlines()[1:]
-        ids = {int(line.split()[0]) for line in lines}
-        return [process for process in psutil.process_iter() if process.pid in ids]
-
     def warn(self):
         """Send the time limit's warning, and return the processes that the job had then."""
         self.wait_for_a_checkpoint()
-        processes = self.processes()
+        processes = self.slurm.processes(self.id)
         self.slurm.run("scancel", "--batch", "--signal=USR1", self.id)
         return processes
 
@@ -70,7 +64,7 @@ class Job:
         return {name: w.tobytes() for name, w in load_file(self.out / "model.safetensors").items()}
 
 
-def test_of_two_jobs_on_a_node_the_warned_one_requeues_and_the_cancelled_one_saves(slurm, tmp_path):
+def test_of_two_jobs_side_by_side_the_warned_one_requeues_and_the_cancelled_saves(slurm, tmp_path):
     warned = Job(slurm, "deepspeed.sbatch", tmp_path / "a b")
     cancelled = Job(slurm, "deepspeed.sbatch", tmp_path / "c", "train.epochs=1000")
     processes = warned.warn()

@@ -10,19 +10,20 @@ from support.tiny import TINY
 
 import dist_reid
 
+pytestmark = pytest.mark.slow
+
 BIN = Path(sys.executable).parent
 LAUNCHERS = {
     "deepspeed": (BIN / "deepspeed", "--num_gpus", 2),
     "torchrun": (BIN / "torchrun", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"),
 }
 TRAIN = Path(dist_reid.__file__).with_name("train.py")
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_a_launcher_gives_the_same_model(launcher, check_run, inside, tmp_path):
     command = (*LAUNCHERS[launcher], TRAIN, "--out", "a run", *TINY)
-    with start(*inside, *command, variables=LOOPBACK, cwd=tmp_path) as run:
+    with start(*inside, *command, cwd=tmp_path) as run:
         assert run.finish() == 0, run.output
         assert run.output.count("2 x cpu") == run.output.count("epoch 2/2") == 1
     check_run(tmp_path / "a run")
@@ -40,14 +41,14 @@ def test_only_the_idle_default_group_outlives_a_run(inside, tmp_path):
         "    assert str(names).count('gloo_tcp_loop') <= 1, names\n"
     )
     command = (*LAUNCHERS["torchrun"], program, *TINY)
-    with start(*inside, *command, variables=LOOPBACK, cwd=tmp_path) as run:
+    with start(*inside, *command, cwd=tmp_path) as run:
         assert run.finish() == 0, run.output
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_the_ranks_of_a_killed_launcher_save_and_end(launcher, inside, tmp_path):
     command = (*LAUNCHERS[launcher], rank_programs.__file__, "run_until_stopped", tmp_path)
-    with start(*inside, *command, variables=LOOPBACK) as run:
+    with start(*inside, *command) as run:
         run.wait_for(lambda: len(list(tmp_path.glob("*.pid"))) == 2)
         started = run.descendants()
         run.process.kill()
@@ -57,7 +58,7 @@ def test_the_ranks_of_a_killed_launcher_save_and_end(launcher, inside, tmp_path)
 
 def test_deepspeed_killed_before_its_ranks_start_leaves_none(inside, tmp_path):
     command = (*LAUNCHERS["deepspeed"], rank_programs.__file__, "run_until_stopped", tmp_path)
-    with start(*inside, *command, variables=LOOPBACK) as run:
+    with start(*inside, *command) as run:
         run.wait_for(lambda: "deepspeed.launcher.launch" in run.output and run.descendants())
         started = run.descendants()
         run.process.terminate()
@@ -71,7 +72,7 @@ def run_as_tasks(inside, *command):
     with ExitStack() as stack:
         tasks = []
         for rank in "01":
-            variables = {**LOOPBACK, **step, "SLURM_PROCID": rank, "SLURM_LOCALID": rank}
+            variables = {**step, "SLURM_PROCID": rank, "SLURM_LOCALID": rank}
             task = start(*inside, sys.executable, *command, variables=variables)
             tasks.append(stack.enter_context(task))
         codes = [task.finish() for task in tasks]

@@ -35,14 +35,17 @@ class Program:
 
 @contextmanager
 def start(*command, variables=None, cwd=None):
-    """Yield a running Program, which can import `support`, in a process group of its own."""
+    """Yield a running Program, which can import `support`, in a process group of its own.
+
+    `variables` change its environment, and None removes one.
+    """
     tests = str(Path(__file__).parents[1])
     path = os.pathsep.join(filter(None, [tests, os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": path, "PYTHONUNBUFFERED": "1", **(variables or {})}
     with NamedTemporaryFile() as log:
         process = subprocess.Popen(
             [*map(str, command)],
-            env=environment,
+            env={name: value for name, value in environment.items() if value is not None},
             cwd=cwd,
             stdin=subprocess.DEVNULL,
             stdout=log,

@@ -18,6 +18,11 @@ def describe_ranks(world):
     return total, world.gather_objects((os.environ["LOCAL_RANK"], torch.get_num_threads()))
 
 
+def print_interfaces(world, stop_requested):
+    assert world.gather_objects(world.rank) == [0, 1]
+    print(f"gloo {os.environ['GLOO_SOCKET_IFNAME']}, NCCL {os.environ['NCCL_SOCKET_IFNAME']}")
+
+
 def fail(how, world):
     """Rank 1 goes wrong, while rank 0 waits for it."""
 
