@@ -1,0 +1,3 @@
+from support.simulated_gpu.runtime import install
+
+install()
