@@ -83,10 +83,10 @@ def _check_classes(found: dict[Recording, np.ndarray], rules: Rules) -> None:
 
 
 def _describe(recording: Recording, boxes: np.ndarray) -> str:
-    parts = [f"{len(boxes):,} crops"]
+    parts = [f"crops {len(boxes):,}"]
     for column, noun in ("track", "tracks"), ("identity", "identities"), ("camera", "cameras"):
         if labels := set(boxes[column]) - {""}:
-            parts.append(f"{len(labels):,} {noun}")
+            parts.append(f"{noun} {len(labels):,}")
     if not any(boxes["camera"]):
         parts.append(f"camera {printable(recording.camera)}")
     return f"{printable(recording.name)}: {', '.join(parts)}"

@@ -53,7 +53,7 @@ def cut_boxes(
         threads: Default: one for each core.
 
     Returns:
-        Whether each box has its crop. Those in unreadable images have none.
+        Whether each box has its crop. Those in unreadable frames have none.
     """
     names, threads = crop_names(recording, boxes), threads or cpu_count()
     positions = np.ascontiguousarray(boxes["position"])
@@ -65,7 +65,7 @@ def cut_boxes(
         try:
             image = open_frame(frame, (width, height), recording.name)
         except Unreadable as error:
-            tell_unreadable(recording.path / recording.images[position], error)
+            tell_unreadable(frame if isinstance(frame, Path) else recording.path, error)
             return len(rows_left)
         for row in rows_left:
             partial = folder / f".{names[row]}"  # One that a kill leaves is used again.

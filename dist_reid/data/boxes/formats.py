@@ -5,6 +5,7 @@ import math
 import re
 import sys
 from collections.abc import Iterator
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -89,12 +90,14 @@ def read_boxes(file: Path) -> np.ndarray:
         return np.empty(0, BOXES)
     if start[1][0] == "{" or file.suffix.lower() == ".json":
         return np.fromiter(_coco(file, text), BOXES)
+    lines: Iterator[tuple[int, str]] = dropwhile(_is_title, _lines(text))
+    start = next(lines, start)
     if not _NUMBERS_ONLY.fullmatch(start[1]):
         return _csv(file)
-    first = _numbers(file, *start)
+    first, lines = _numbers(file, *start), chain([start], lines)
     if len(first) >= 5 and max(first[1:5]) <= _LARGEST_SHARE:
-        return np.fromiter(_yolo(file, _lines(text)), BOXES)
-    return _mot(file, _lines(text))
+        return np.fromiter(_yolo(file, lines), BOXES)
+    return _mot(file, lines)
 
 
 def read_text(file: Path) -> str:
@@ -110,6 +113,11 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(re.finditer(r".*\n?", text), 1):
         if (values := line[0].replace('"', "").strip(",;| \t\n")) and values[0] != "#":
             yield number, values
+
+
+def _is_title(line: tuple[int, str]) -> bool:
+    """Text with too few cells to be a header."""
+    return not _NUMBERS_ONLY.fullmatch(line[1]) and len(re.split(r"[,;|\t]", line[1])) < 4
 
 
 def _numbers(file: Path, number: int, line: str) -> list[float]:

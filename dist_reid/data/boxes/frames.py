@@ -15,7 +15,7 @@ from dist_reid.data.boxes.recordings import Recording
 from dist_reid.data.images import MAX_PIXELS, Unreadable, decode, read_file
 from dist_reid.errors import UserError
 
-UNREADABLE = "in an unreadable image"
+UNREADABLE = "in an unreadable frame"
 _TURNED = (5, 6, 7, 8)  # The EXIF orientations that swap width and height.
 
 
@@ -66,6 +66,8 @@ def open_frame(frame: VideoFrame | Path, size: tuple[int, int], name: str) -> Im
     Returns:
         An RGB or RGBX image.
     """
+    if isinstance(frame, VideoFrame) and frame.is_corrupt:
+        raise Unreadable("a frame is damaged")
     image = _read_image(frame) if isinstance(frame, Path) else _to_image(frame)
     if image.size != size:
         raise UserError(

@@ -8,7 +8,9 @@ from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -24,6 +26,7 @@ SUFFIXES = (
 )
 _INDEXED_CONTAINERS = {"mp4", "matroska"}  # In these a packet is one whole frame, with its time.
 _INDEXED_CODECS = {"h264", "hevc", "mjpeg", "vp9"}
+_H264_IDR, _HEVC_IRAP = 5, range(16, 22)  # Types of NAL unit.
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class VideoIndex:
     times: np.ndarray | None
     """Each packet's presentation time, or None if those do not number the frames."""
     keyframes: np.ndarray
+    """The packets at which decoding can begin."""
 
 
 def is_video(name: str) -> bool:
@@ -52,10 +56,10 @@ def index_video(path: Path) -> VideoIndex:
         times, keyframes, first = array("q"), array("q"), None
         for packet in container.demux(stream):
             if first is None:
-                first = next(iter(packet.decode()), None)
+                first = next(iter(_decode_or_skip(packet)), None)
             if packet.size:
                 trusted &= packet.pts is not None and not packet.is_discard
-                if packet.is_keyframe:
+                if packet.is_keyframe and (not times or _starts_afresh(packet, stream)):
                     keyframes.append(len(times))
                 times.append(packet.pts or 0)
         if first is None:
@@ -91,10 +95,11 @@ def read_frames(
         return
     count = 0
     with _opened(path, threads) as (container, stream):
-        for count, frame in enumerate(container.decode(stream), 1):
+        frames = chain.from_iterable(map(_decode_or_skip, container.demux(stream)))
+        for count, frame in enumerate(frames, 1):
             if count - 1 in left:
                 left.remove(count - 1)
-                yield count - 1, _intact(frame, path, count - 1)
+                yield count - 1, frame
             if not left:
                 return
     raise ends_early(path, count)
@@ -133,13 +138,32 @@ def _decode_needed(
                 decoder.flush_buffers()
             for frame in frames:
                 if (position := wanted.pop(frame.pts, None)) is not None:
-                    yield position, _intact(frame, path, position)
+                    yield position, frame
 
 
-def _intact(frame: VideoFrame, path: Path, position: int) -> VideoFrame:
-    if frame.is_corrupt:
-        raise UserError(f"{path} is damaged after {position:,} frames. Copy it again.")
-    return frame
+def _starts_afresh(keyframe: av.Packet, stream: VideoStream) -> bool:
+    """Containers also flag the P-frames that begin a gradual refresh, so look at the NAL units."""
+    codec, header = stream.codec_context.name, stream.codec_context.extradata or b""
+    if codec not in ("h264", "hevc"):
+        return True
+    length_field = header[4:5] if codec == "h264" else header[21:22]
+    if header[:1] != b"\x01" or not length_field:  # Its units have no lengths before them.
+        return False
+    data, width, at = bytes(keyframe), length_field[0] % 4 + 1, 0
+    while at + width < len(data):
+        unit = data[at + width]
+        if unit % 32 == _H264_IDR if codec == "h264" else unit // 2 in _HEVC_IRAP:
+            return True
+        at += width + int.from_bytes(data[at : at + width])
+    return False
+
+
+def _decode_or_skip(packet: av.Packet) -> list[Any]:
+    """A camera's file often begins in the middle of a stream. OpenCV too passes over that."""
+    try:
+        return packet.decode()
+    except av.InvalidDataError:
+        return []
 
 
 @contextmanager
