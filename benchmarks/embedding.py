@@ -65,11 +65,11 @@ def _ours(count: int) -> Callable[[], dict[str, float]]:
     import torch
 
     from dist_reid.commands.embed import run_embed
-    from dist_reid.data.images import read_image
+    from dist_reid.data.images import read_images
     from dist_reid.distributed.world import World
 
     folder = _prepare(count)
-    read_image(folder / "000000.jpg", (HEIGHT, WIDTH))  # loads the compiled resize
+    read_images([folder / "000000.jpg"], (HEIGHT, WIDTH))  # loads the compiled resize
 
     def work() -> dict[str, float]:
         world = World.alone(torch.device("cpu"))

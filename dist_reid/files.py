@@ -8,14 +8,22 @@ from pathlib import Path
 
 from dist_reid.errors import UserError
 
+# The names of the files that `atomic_write` leaves behind when its process is killed.
+PARTIAL_NAMES = f".partial-{'[0-9a-f]' * 8}.*"
+
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a hidden path to write to, which replaces `path` only once it is whole and on disk."""
+def atomic_write(path: Path, *, private: bool = False) -> Iterator[Path]:
+    """Yield a hidden path to write to, which replaces `path` only once it is whole and on disk.
+
+    A `private` file can be read by its owner alone.
+    """
     partial = path.with_name(f".partial-{secrets.token_hex(4)}{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            if private:
+                partial.touch(0o600)
             yield partial
             with partial.open("rb") as written:
                 os.fsync(written.fileno())

@@ -2,10 +2,11 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from dist_reid.console import say
-from dist_reid.data.layouts import load_dataset
 from dist_reid.distributed.world import World
+from dist_reid.evaluation.for_model import protocol_for
 from dist_reid.evaluation.scoring import TestSet
 from dist_reid.inference.encoder import Encoder, read_settings
 
@@ -16,22 +17,26 @@ def run_evaluate(
     model: Path, data: str, settings: list[str], *, rerank: bool, as_json: bool
 ) -> None:
     config = read_settings([*settings, f"data.path={data}"])
-    dataset = load_dataset(config.data)
-    encoder = Encoder.load(model, settings)
-    test = TestSet.open(dataset.query, dataset.gallery, encoder.input_size, config.data.cache_gb)
-    say(
-        f"{len(test.query):,} queries against {len(test.gallery):,} images"
-        + ("" if dataset.presplit else f", split by data.split_seed={config.data.split_seed}")
-        + (", re-ranked" if rerank else "")
-    )
+    protocol = protocol_for(model, config, settings)
+    encoder = Encoder.load(model, [s for s in settings if "evaluation.include_trained" not in s])
+    test = TestSet.open(protocol, encoder.input_size, config.data.cache_gb)
     world = World.alone(encoder.device)
-    scores = test.score(encoder.network, world, encoder.dtype, encoder.batch_size, rerank=rerank)
-    cmc = {f"rank{rank}": float(scores.cmc[rank - 1]) for rank in RANKS}
-    skipped = scores.skipped_queries
-    if as_json:
-        print(json.dumps({"mean_ap": scores.mean_ap, **cmc, "skipped_queries": skipped}))
-    else:
-        shares = (f"Rank-{rank} {scores.cmc[rank - 1]:.1%}" for rank in RANKS)
-        print(f"mAP {scores.mean_ap:.1%}", *shares, sep="   ")
-    if skipped:
+    query, gallery = test.embed(encoder.network, world, encoder.dtype, encoder.batch_size)
+    scores = test.rank(query, gallery, world, rerank=rerank)
+    result = {
+        "mean_ap": scores.mean_ap,
+        **{f"rank{rank}": float(scores.cmc[rank - 1]) for rank in RANKS},
+        "skipped_queries": scores.skipped_queries,
+        "reranked": rerank,
+        "protocol": test.protocol.as_dict(),
+    }
+    print(json.dumps(result) if as_json else _in_words(result))
+    if skipped := scores.skipped_queries:
         say(f"Skipped {skipped:,} queries, which have no match in the gallery.", "yellow")
+
+
+def _in_words(result: dict[str, Any]) -> str:
+    shares = [f"mAP {result['mean_ap']:.1%}"]
+    shares += [f"Rank-{rank} {result[f'rank{rank}']:.1%}" for rank in RANKS]
+    shares += ["(re-ranked)"] * result["reranked"]
+    return f"{'   '.join(shares)}\n{result['protocol']['description']}"

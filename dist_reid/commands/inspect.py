@@ -1,7 +1,7 @@
 """`dist-reid inspect`: what was understood of a data set, and what was skipped."""
 
 import json
-from collections import defaultdict
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,23 +11,30 @@ from rich.table import Table
 
 from dist_reid.config import DataConfig
 from dist_reid.console import printable, say
-from dist_reid.data.layouts import load_dataset
-from dist_reid.data.sets import Dataset, ImageSet, Skipped
-from dist_reid.data.store import find_unreadable, most_skipped
+from dist_reid.data.layouts import read_listing
+from dist_reid.data.layouts.splits import split_images
+from dist_reid.data.sets import Dataset, ImageSet, Skipped, by_reason
+from dist_reid.data.store import check_images, most_skipped
+from dist_reid.evaluation.protocol import choose_protocol
 
 _EXAMPLES = 3
+_UNSCORED = "test image that the score leaves out"
 
 
 def inspect_data(settings: DataConfig, *, as_json: bool) -> None:
     """Decode every image, and print the splits' counts and what is skipped."""
-    dataset = load_dataset(settings)
-    splits = {"train": dataset.train, "query": dataset.query, "gallery": dataset.gallery}
-    everything = dict.fromkeys(path for split in splits.values() for path in split.paths)
-    unreadable = dict(find_unreadable(ImageSet(dataset.train.root, tuple(everything))))
-    notes = _advice(dataset)
+    listing = read_listing(settings)
+    images, failed = check_images(listing.images())
+    dataset = split_images(listing, images, settings)
+    protocol = choose_protocol(dataset)
+    splits = {"train": dataset.train, "query": protocol.query, "gallery": protocol.gallery}
+    unreadable = dict(failed)
+    refusal = protocol.why_unscorable()
+    notes = _advice(dataset, refusal, settings)
     for name, split in splits.items():
         bad = np.array([path in unreadable for path in split.paths], bool)
-        if name == "train" and bad.sum() <= most_skipped(len(split)):
+        is_training = name == "train" or (name == "gallery" and protocol.gallery_is_training)
+        if is_training and bad.sum() <= most_skipped(len(split)):
             splits[name] = split.subset(~bad)
         elif bad.any():
             notes.append(
@@ -36,12 +43,20 @@ def inspect_data(settings: DataConfig, *, as_json: bool) -> None:
             )
     counts = {name: _count(split) for name, split in splits.items()}
     skipped = [Skipped(path, f"unreadable: {reason}") for path, reason in unreadable.items()]
-    skipped += dataset.skipped
+    skipped += [entry for entry in dataset.skipped if entry.path not in unreadable]
+    accounted = {path for split in splits.values() for path in split.paths} | dict(skipped).keys()
+    tested = dict.fromkeys(dataset.query.paths + dataset.gallery.paths)
+    skipped += [Skipped(path, _UNSCORED) for path in tested if path not in accounted]
     if as_json:
-        entries = [entry._asdict() for entry in skipped]
-        print(json.dumps({"layout": dataset.layout, "splits": counts, "skipped": entries}))
+        result = {
+            "layout": dataset.layout,
+            "splits": counts,
+            "protocol": None if refusal else protocol.as_dict(),
+            "skipped": [entry._asdict() for entry in skipped],
+        }
+        print(json.dumps(result))
     else:
-        _print_tables(dataset, counts, skipped)
+        _print_tables(dataset, counts, skipped, None if refusal else protocol.describe())
     for note in notes:
         say(note, "yellow")
 
@@ -57,30 +72,37 @@ def _count(images: ImageSet) -> dict[str, int]:
     }
 
 
-def _advice(dataset: Dataset) -> list[str]:
-    query, gallery = dataset.query, dataset.gallery
+def _advice(dataset: Dataset, refusal: str | None, settings: DataConfig) -> list[str]:
     notes = []
-    if dataset.train.identities is None:
+    if not len(dataset.train):
         notes.append(
-            "There are no identities, so a model can be trained but not scored."
-            " If folders or file names hold them, set data.folders or data.pattern."
+            "There is nothing to train on. Put training images in a folder named train, or give"
+            " the folder that holds them and no test images."
         )
-    elif not len(query):
-        notes.append("There is no test split, so training will not be scored.")
-    elif not dataset.presplit:
-        notes.append("The data has no split, so data.split_seed held out half of its identities.")
-    if query.cameras is not None and gallery.cameras is not None:
-        cameras = np.union1d(query.cameras, gallery.cameras)
-        if len(cameras) == 1:
+    if refusal:
+        notes.append(f"Training will not be scored. {refusal}")
+    elif not dataset.presplit and not settings.validation_identities:
+        notes.append(
+            f"The data has no split, so data.held_out keeps {settings.held_out:.0%} of its"
+            " identities for scoring."
+        )
+    tracks, identities = dataset.train.tracks, dataset.train.identities
+    if tracks is not None and identities is not None:
+        known = (tracks >= 0) & (identities >= 0)
+        pairs = np.unique(np.stack([tracks[known], identities[known]]), axis=1)
+        if mixed := int((np.bincount(pairs[0]) > 1).sum()):
             notes.append(
-                "The test images all come from one camera, and a match must come from another."
-                " Leave out the camera labels to score them."
+                f"{mixed:,} tracks hold more than one identity. If track numbers start again in"
+                " each recording, add a column or a pattern's group named recording."
             )
     return notes
 
 
 def _print_tables(
-    dataset: Dataset, counts: dict[str, dict[str, int]], skipped: Sequence[Skipped]
+    dataset: Dataset,
+    counts: dict[str, dict[str, int]],
+    skipped: Sequence[Skipped],
+    protocol: str | None,
 ) -> None:
     out = Console(markup=False, emoji=False, highlight=False)
     out.print(f"Layout: {dataset.layout}, in {printable(str(dataset.train.root))}", soft_wrap=True)
@@ -92,12 +114,12 @@ def _print_tables(
     out.print(table)
     if (tracks := dataset.train.tracks) is not None:
         out.print(f"Training tracks: {len(np.unique(tracks[tracks >= 0])):,}")
+    if protocol:
+        out.print(protocol, soft_wrap=True)
 
-    by_reason = defaultdict(list)
-    for path, reason in skipped:
-        # A decoder's detail, in brackets, differs from file to file.
-        by_reason[reason.partition(" (")[0]].append(path)
-    for reason, paths in by_reason.items():
+    # A decoder's detail, in brackets, differs from file to file.
+    briefly = (Skipped(path, re.sub(r"(damaged) \(.*", r"\1", why)) for path, why in skipped)
+    for reason, paths in by_reason(briefly).items():
         out.print(f"Skipped {len(paths):,}: {reason}", soft_wrap=True)
         for path in paths[:_EXAMPLES]:
             out.print(f"    {printable(path)}", soft_wrap=True)

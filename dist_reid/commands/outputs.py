@@ -84,7 +84,6 @@ _OWN_FILES: dict[str, dict[str, Recogniser]] = {
         "cluster": _table("path", "cluster"),
         "identify": _table("path", "identity", "probability"),
         "review": _table("a", "b", never="same"),
-        "crop": _table("path", "camera", "track", "frame"),
     },
     ".html": {
         "search": _containing(b"<title>Search results</title>", b"default-src 'none'"),

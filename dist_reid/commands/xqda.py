@@ -2,17 +2,23 @@
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from dist_reid.algorithms.ranking.matches import RankMetrics, match_scores, summarize
+from dist_reid.algorithms.ranking.matches import RankMetrics, Truth, match_scores, summarize
+from dist_reid.commands.outputs import check_output
 from dist_reid.config import DataConfig
 from dist_reid.console import progress, say
 from dist_reid.data.images import read_images
 from dist_reid.data.sets import Dataset, ImageSet
+from dist_reid.data.store import REMEDY, check_images, describe_unreadable, with_digests
 from dist_reid.errors import UserError
+from dist_reid.evaluation.protocol import Protocol, choose_protocol, with_note
+from dist_reid.evaluation.trained import Trained, read_trained
 from dist_reid.files import atomic_write
+from dist_reid.recipes import load_config
 from dist_reid.xqda.lomo import LOMO_SIZE, lomo
 from dist_reid.xqda.methods import METHODS, Problem
 from dist_reid.xqda.results import draw_curves, print_table, summary
@@ -39,29 +45,64 @@ def run_xqda(
     methods = list(dict.fromkeys(methods)) or [DEFAULT_METHOD]
     if unknown := [method for method in methods if method not in METHODS]:
         raise UserError(f"There is no method {unknown[0]!r}. Choose from {', '.join(METHODS)}.")
-    if settings and model is None:
-        raise UserError(f"{settings[0]} is a setting for a model. Add --model, or leave it out.")
-    protocol, splits = choose_splits(data)
+    for_model = [setting for setting in settings if "evaluation.include_trained" not in setting]
+    if for_model and model is None:
+        raise UserError(f"{for_model[0]} is a setting for a model. Add --model, or leave it out.")
+    origin, splits = choose_splits(data)
     images = images_of(splits)
     _check_limits(splits, len(images), methods, uses_lomo=model is None)
-
     name = "demo" if splits[0].layout == "demo" else images.root.name
-    title = f"{name}, {'LOMO' if model is None else 'embeddings'}, {protocol}"
+    out = out or Path("runs", f"xqda-{name}")
+    for file in out / "scores.json", out / "cmc.png":
+        check_output(file, file.suffix, command="xqda")
+
+    include = load_config("default", settings).evaluation.include_trained
+    protocols = _protocols(splits, images, read_trained(model, data), include)
+    splits = [
+        replace(split, query=protocol.query, gallery=protocol.gallery)
+        for split, protocol in zip(splits, protocols, strict=True)
+    ]
+    _check_limits(splits, len(images), methods, uses_lomo=model is None)
+    kind = "closed set" if protocols[0].closed_set else "open set"
+    title = f"{name}, {'LOMO' if model is None else 'embeddings'}, {origin}, {kind}"
     say(f"{title}: {len(images):,} images")
-    features = _extract(images, _lomo_of if model is None else _encoder(model, settings))
+    features = _extract(images, _lomo_of if model is None else _encoder(model, for_model))
     results = score_splits(splits, images, features, methods)
 
     summaries = {method: summary(scores) for method, scores in results.items()}
-    text = json.dumps(summaries if len(methods) > 1 else summaries[methods[0]])
+    first = with_note(protocols[0], origin + (", of which this is the first" * (len(splits) > 1)))
+    named = {method: {**summaries[method], "protocol": first.as_dict()} for method in methods}
+    text = json.dumps(named if len(methods) > 1 else named[methods[0]])
     if as_json:
         print(text)
     else:
         print_table(summaries)
-    out = out or Path("runs", f"xqda-{name}")
+        print(first.describe())
     with atomic_write(out / "scores.json") as partial:
         partial.write_text(text + "\n")
     draw_curves(results, title, out / "cmc.png")
     say(f"Wrote scores.json and cmc.png in {out}")
+
+
+def _protocols(
+    splits: list[Dataset], images: ImageSet, trained: Trained | None, include_trained: bool
+) -> list[Protocol]:
+    """Each split's protocol. Every file is read once, and any that cannot be is refused."""
+    images, unreadable = check_images(images)
+    if unreadable:
+        raise UserError(f"{describe_unreadable(images, unreadable)}\n{REMEDY}")
+    rows, digests = {path: row for row, path in enumerate(images.paths)}, np.asarray(images.digests)
+    protocols = []
+    for split in splits:
+        train, query, gallery = (
+            replace(part, digests=digests[_rows_of(part, rows)])
+            for part in (split.train, split.query, split.gallery)
+        )
+        read = replace(split, train=train, query=query, gallery=gallery)
+        protocols.append(choose_protocol(read, trained, include_trained=include_trained))
+        if reason := protocols[-1].why_unscorable():
+            raise UserError(reason)
+    return protocols
 
 
 def images_of(splits: list[Dataset]) -> ImageSet:
@@ -83,8 +124,9 @@ def score_splits(
     with progress("Learning and ranking", len(splits) * len(methods)) as advance:
         for split in splits:
             problem = pose_problem(split, features, rows)
+            truth = Protocol(with_digests(split.query), with_digests(split.gallery)).truth()
             for method in methods:
-                results[method].append(_score(problem.distances(method), split, rows))
+                results[method].append(_score(problem.distances(method), truth))
                 advance(1)
     return results
 
@@ -106,22 +148,9 @@ def pose_problem(split: Dataset, features: np.ndarray, rows: dict[str, int]) -> 
     )
 
 
-def _score(distances: np.ndarray, split: Dataset, rows: dict[str, int]) -> RankMetrics:
-    query_ids, gallery_ids = (
-        np.asarray(split.query.identities),
-        np.asarray(split.gallery.identities),
-    )
-    # Without cameras each image counts as its own, so that a query cannot match itself.
-    query_cameras, gallery_cameras = (
-        _rows_of(part, rows) if part.cameras is None else part.cameras
-        for part in (split.query, split.gallery)
-    )
-    matches = [
-        match_scores(
-            -distances[block], query_ids[block], gallery_ids, query_cameras[block], gallery_cameras
-        )
-        for block in _blocks(len(distances))
-    ]
+def _score(distances: np.ndarray, truth: Truth) -> RankMetrics:
+    blocks = _blocks(len(distances))
+    matches = [match_scores(-distances[block], truth.of_queries(block)) for block in blocks]
     return summarize(np.concatenate(matches))
 
 

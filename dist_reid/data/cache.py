@@ -5,9 +5,12 @@ times. Its index is written last, so an entry without one is a build that died.
 """
 
 import fcntl
+import hashlib
+import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -17,6 +20,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from dist_reid.console import say
+from dist_reid.data.sets import ImageSet
 from dist_reid.errors import UserError
 from dist_reid.files import atomic_write, cache_folder
 
@@ -25,13 +29,52 @@ MAX_IDLE_DAYS = 30
 MAX_TOTAL_BYTES = 128 * 10**9
 SPARE_BYTES = 2 * 10**9  # Left free for checkpoints.
 _INDEX = "index.json"
+_SOURCE = "source"  # The root, then each relative path, with NUL between them.
+_ENTRIES = f"{'[0-9a-f]' * 16}-*"
+_PATH_MAX = 4096
+_BLOCK = 512  # Files whose sizes and times one task asks for.
 
 
 class Index(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     fingerprint: str
     unreadable: dict[int, str]
     """Reasons by row. The pixel file leaves these rows out."""
+    digests: str
+    """16 hexadecimal digits a row. An unreadable file's are of its path."""
+
+    def digest_array(self) -> np.ndarray:
+        return np.frombuffer(bytes.fromhex(self.digests), "<u8")
+
+
+def entry_for(images: ImageSet, size: tuple[int, int]) -> Path:
+    """Where these images belong at this size, in a folder that only this user can open."""
+    folder = _entries_folder()
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o077:
+            folder.chmod(0o700)
+    except OSError as error:
+        raise _unusable(error) from error
+    root = str(images.root.absolute())
+    slot = hashlib.sha256(os.fsencode("\0".join((root, str(size), *images.paths))))
+    return folder / f"{slot.hexdigest()[:16]}-{_state(root, images.paths)}"
+
+
+def drop_outdated(folder: Path) -> None:
+    """Remove the entries that hold pictures since deleted or changed, in or around `folder`."""
+    for entry in _entries_folder().glob(_ENTRIES):
+        try:
+            with (entry / _SOURCE).open("rb") as source:
+                root = os.fsdecode(source.read(_PATH_MAX).partition(b"\0")[0])
+            if not (folder.is_relative_to(root) or Path(root).is_relative_to(folder)):
+                continue
+            paths = os.fsdecode((entry / _SOURCE).read_bytes()).split("\0")[1:]
+            if not entry.name.endswith(_state(root, paths)):
+                _remove(entry)
+        except OSError:
+            if _last_used(entry):  # It is whole, but cannot be checked against its files.
+                _remove(entry)
 
 
 @contextmanager
@@ -45,10 +88,7 @@ def locked(entry: Path) -> Iterator[None]:
             say("Waiting for another process that is filling the cache.")
             lock.acquire()
     except OSError as error:
-        raise UserError(
-            f"Cannot use the cache in {cache_folder()}: {error.strerror}."
-            " Set DIST_REID_CACHE to a folder that you can write to."
-        ) from error
+        raise _unusable(error) from error
     try:
         yield
     finally:
@@ -65,7 +105,9 @@ def read_index(entry: Path) -> Index | None:
     return index
 
 
-def write_index(entry: Path, index: Index) -> None:
+def write_index(entry: Path, index: Index, images: ImageSet) -> None:
+    with atomic_write(entry / _SOURCE) as partial:
+        partial.write_bytes(os.fsencode("\0".join((str(images.root.absolute()), *images.paths))))
     with atomic_write(entry / _INDEX) as partial:
         partial.write_text(index.model_dump_json())
 
@@ -78,6 +120,7 @@ def map_pixels(entry: Path, shape: tuple[int, ...]) -> np.ndarray | None:
         return np.empty(shape, np.uint8)
     with (entry / PIXELS).open("rb") as file:
         # The map inherits this shared lock, which marks the entry as in use while the map lives.
+        # filelock has no lock of that kind.
         fcntl.flock(file, fcntl.LOCK_SH)
         return np.memmap(file, np.uint8, "r", shape=shape)
 
@@ -113,6 +156,22 @@ def make_room(current: Path, needed: int) -> bool:
     return missing <= 0
 
 
+def _entries_folder() -> Path:
+    """Users who share DIST_REID_CACHE each get their own."""
+    folder = cache_folder() / "images"
+    with suppress(OSError):
+        if folder.stat().st_uid != os.getuid():
+            return folder.with_name(f"images-{os.getuid()}")
+    return folder
+
+
+def _unusable(error: OSError) -> UserError:
+    return UserError(
+        f"Cannot use the cache in {cache_folder()}: {error.strerror}."
+        " Set DIST_REID_CACHE to a folder that you can write to."
+    )
+
+
 def _lock(entry: Path) -> BaseFileLock:
     # A lock file cannot be removed safely, so entries share a fixed number of them.
     return FileLock(entry.parent / "locks" / f"{entry.name[:2]}.lock", is_singleton=True)
@@ -131,7 +190,7 @@ def _is_idle(entry: Path) -> bool:
 
 def _others(current: Path) -> list[Path]:
     """The other entries, least recently used first."""
-    return sorted(set(current.parent.glob(f"{'[0-9a-f]' * 16}-*")) - {current}, key=_last_used)
+    return sorted(set(current.parent.glob(_ENTRIES)) - {current}, key=_last_used)
 
 
 def _remove(entry: Path, *, only_if_idle: bool = False) -> bool:
@@ -144,3 +203,31 @@ def _remove(entry: Path, *, only_if_idle: bool = False) -> bool:
         shutil.rmtree(entry)
         return True
     return False
+
+
+def _state(root: str, paths: Sequence[str]) -> str:
+    state = hashlib.sha256()
+    for stamps in _file_stamps(root, paths):
+        state.update(stamps)
+    return state.hexdigest()[:16]
+
+
+def _file_stamps(root: str, paths: Sequence[str]) -> Iterator[bytes]:
+    """The files' sizes and times, block by block. No copy or edit can preserve the change time."""
+
+    def stamp(start: int) -> bytes:
+        stamps = []
+        for path in paths[start : start + _BLOCK]:
+            try:
+                status = os.stat(f"{root}/{path}")  # noqa: PTH116 (a Path triples the time)
+                stamps.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            except OSError:
+                stamps.append((-1, 0, 0))
+        return repr(stamps).encode()
+
+    began = time.perf_counter()
+    yield stamp(0)
+    # Threads hide a network's delay, but only slow a local disk down.
+    remote = time.perf_counter() - began > _BLOCK * 100e-6
+    with ThreadPoolExecutor(32) as pool:
+        yield from (pool.map if remote else map)(stamp, range(_BLOCK, len(paths), _BLOCK))

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from dist_reid.data.depth import has_16_bit_colour, low_bytes, to_8_bits
 from dist_reid.data.resize import resize_into
 from dist_reid.errors import UserError
 
@@ -17,9 +18,30 @@ Source = str | os.PathLike[str] | Image.Image | np.ndarray
 MAX_PIXELS = 64_000_000
 MAX_FILE_BYTES = 600_000_000  # Holds MAX_PIXELS of uncompressed 16-bit RGBA.
 MAX_THREADS = 8  # More only queue for the interpreter's lock.
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm")
-# A file's contents choose among these, whatever its suffix says.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+_NAMED_AS_THEIR_SUFFIX = "dib qoi psd sgi dds blp icns pcx dcx xbm xpm msp"
+# The raster formats that Pillow decodes itself, commonest first, with their suffixes. A file's
+# contents choose among them, whatever its suffix says.
+_SUFFIXES_OF = {
+    "JPEG": "jpg jpeg jfif jpe mpo",
+    "PNG": "png apng",
+    "BMP": "bmp",
+    "GIF": "gif",
+    "PPM": "ppm pgm pbm pnm pfm",
+    "TIFF": "tif tiff",
+    "WEBP": "webp",
+    "AVIF": "avif avifs",
+    "JPEG2000": "jp2 j2k j2c jpc jpf jpx",
+    "FITS": "fits",
+    "SUN": "ras",
+    **{suffix.upper(): suffix for suffix in _NAMED_AS_THEIR_SUFFIX.split()},
+    "TGA": "tga",  # It has no signature, and its first bytes can be an icon's.
+    "ICO": "ico",
+}
+_FORMATS = tuple(_SUFFIXES_OF)
+SUFFIXES = tuple(f".{suffix}" for suffixes in _SUFFIXES_OF.values() for suffix in suffixes.split())
+# Pictures that would need another library: phones', cameras' raw files, and others.
+_UNDECODABLE = "heic heif hif jxl jxr exr hdr dcm dng cr2 cr3 nef arw raf orf rw2 pef"
+UNDECODABLE_SUFFIXES = tuple(f".{suffix}" for suffix in _UNDECODABLE.split())
 
 
 class Unreadable(Exception):
@@ -35,11 +57,6 @@ def open_rgb(source: Source) -> Image.Image:
     except Unreadable as error:
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else "an image"
         raise UserError(f"Cannot read {name}: {error}. Replace it or leave it out.") from error
-
-
-def read_image(source: Source, size: tuple[int, int]) -> np.ndarray:
-    """uint8 [height, width, 3], resized to `size` = (height, width)."""
-    return read_images([source], size)[0]
 
 
 def read_images(sources: Sequence[Source] | np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -94,9 +111,10 @@ def decode(source: bytes | Image.Image) -> Image.Image:
         )
         if not 0 < image.width * image.height <= MAX_PIXELS:
             raise Unreadable(too_large if min(image.size) else "it has no pixels")
-        image.load()
-        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-            image = ImageOps.exif_transpose(image)
+        if isinstance(source, bytes) and has_16_bit_colour(image):
+            high, low = (np.asarray(_upright(part))[..., :3] for part in (image, low_bytes(source)))
+            return Image.fromarray(to_8_bits(high.astype(np.uint16) << 8 | low))
+        image = _upright(image)
         return image if image.mode == "RGB" else _to_rgb(image)
     except (Unreadable, MemoryError):
         raise
@@ -108,16 +126,16 @@ def decode(source: bytes | Image.Image) -> Image.Image:
         raise Unreadable(f"damaged ({error})") from error
 
 
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()
+    turned = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
+    return ImageOps.exif_transpose(image) if turned else image
+
+
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips at 255, which turns a 16-bit image white.
-        values = np.nan_to_num(np.asarray(image, np.float32), posinf=0).clip(0)
-        peak = float(values.max())
-        if image.mode.startswith("I;16") or peak > 255:
-            values = values / max(256, (peak + 1) / 256)
-        elif image.mode == "F" and peak <= 1:
-            values = np.rint(values * 255)
-        image = Image.fromarray(values.clip(max=255).astype(np.uint8))
+        image = Image.fromarray(to_8_bits(np.asarray(image)))
     elif image.mode == "La":
         image = image.convert("LA")
     elif image.mode == "P" and "transparency" in image.info:

@@ -1,6 +1,6 @@
 """Images with their labels, and the splits of a data set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,14 @@ class Skipped(NamedTuple):
 
     path: str
     reason: str
+
+
+def by_reason(skipped: Iterable[Skipped]) -> dict[str, list[str]]:
+    """The paths that were left out for each reason."""
+    paths: dict[str, list[str]] = {}
+    for path, reason in skipped:
+        paths.setdefault(reason, []).append(path)
+    return paths
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +44,8 @@ class ImageSet:
     """Equal for the images from one frame of one camera and recording; -1 where unknown."""
     texts: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The labels as written, in arrays of str objects."""
+    digests: np.ndarray | None = None
+    """A uint64 of each file's bytes, equal for copies. None until the files have been read."""
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -43,13 +53,13 @@ class ImageSet:
     def subset(self, rows: np.ndarray | Sequence[int] | slice) -> "ImageSet":
         """The images that indices, a mask or a slice select."""
         chosen = np.arange(len(self))[list(rows) if isinstance(rows, tuple) else rows]
-        identities, cameras, tracks, frames = (
+        identities, cameras, tracks, frames, digests = (
             None if codes is None else codes[chosen]
-            for codes in (self.identities, self.cameras, self.tracks, self.frames)
+            for codes in (self.identities, self.cameras, self.tracks, self.frames, self.digests)
         )
         paths = tuple(self.paths[row] for row in chosen.tolist())
         texts = {name: column[chosen] for name, column in self.texts.items()}
-        return ImageSet(self.root, paths, identities, cameras, tracks, frames, texts)
+        return ImageSet(self.root, paths, identities, cameras, tracks, frames, texts, digests)
 
     def text(self, label: str) -> list[str] | None:
         """Each image's label as the data gives it.
@@ -78,3 +88,5 @@ class Dataset:
     skipped: tuple[Skipped, ...] = ()
     presplit: bool = False
     """Whether the splits came with the data, and not from `data.split_seed`."""
+    named_queries: bool = True
+    """Whether the data says which images are queries. If not, they are among the gallery."""

@@ -3,18 +3,17 @@
 import hashlib
 import os
 import shutil
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from dist_reid.console import progress, say
+from dist_reid.console import printable, progress, say
 from dist_reid.data import cache
 from dist_reid.data.images import Unreadable, decode, for_each_row, read_file, read_images
 from dist_reid.data.resize import resize_into
@@ -22,13 +21,14 @@ from dist_reid.data.sets import ImageSet, Skipped
 from dist_reid.errors import UserError
 from dist_reid.files import cache_folder
 
-_BLOCK = 512  # Files handled between two writes, or by one task.
+REMEDY = "Replace or remove them; `dist-reid inspect` lists all."
+_BLOCK = 512  # Files handled between two writes.
 
 
 @dataclass(frozen=True, eq=False)
 class ImageStore:
     images: ImageSet
-    """The readable images. Rows count these."""
+    """The readable images, with their digests. Rows count these."""
     size: tuple[int, int]
     unreadable: tuple[Skipped, ...]
     fingerprint: str
@@ -53,19 +53,26 @@ def open_store(
 ) -> ImageStore:
     """Open the images at `size` = (height, width). Any number of processes may do so at once."""
     height, width = size
-    entry = cache_folder() / "images" / _entry_name(images, (height, width))
+    entry = cache.entry_for(images, (height, width))
     with cache.locked(entry):
         index, pixels = _load_or_build(entry, images, (height, width), cache_gb)
+    images = replace(images, digests=index.digest_array())
     unreadable = _named(images, index)
     if unreadable:
-        examples = "; ".join(f"{path}: {reason}" for path, reason in unreadable[:5])
-        summary = f"{len(unreadable):,} of {len(images):,} images in {images.root} are unreadable"
-        summary += f" ({examples}{'; ...' if len(unreadable) > 5 else ''})."
+        summary = describe_unreadable(images, unreadable)
         if len(unreadable) > (most_skipped(len(images)) if skip_unreadable else 0):
-            raise UserError(f"{summary}\nReplace or remove them; `dist-reid inspect` lists all.")
+            raise UserError(f"{summary}\n{REMEDY}")
         say(f"{summary} They are left out.", "yellow")
         images = images.subset(np.delete(np.arange(len(images)), list(index.unreadable)))
     return ImageStore(images, (height, width), unreadable, index.fingerprint, pixels)
+
+
+def describe_unreadable(images: ImageSet, unreadable: Sequence[Skipped]) -> str:
+    examples = "; ".join(f"{printable(path)}: {reason}" for path, reason in unreadable[:5])
+    return (
+        f"{len(unreadable):,} of {len(images):,} images in {images.root} are unreadable"
+        f" ({examples}{'; ...' if len(unreadable) > 5 else ''})."
+    )
 
 
 def most_skipped(count: int) -> int:
@@ -73,9 +80,27 @@ def most_skipped(count: int) -> int:
     return min(max(10, count // 100), count // 5)
 
 
-def find_unreadable(images: ImageSet) -> tuple[Skipped, ...]:
-    """Decode every image, keeping nothing, and name those that fail."""
-    return _named(images, _scan(images))
+def check_images(images: ImageSet) -> tuple[ImageSet, tuple[Skipped, ...]]:
+    """Decode every image, keeping nothing. Returns them with their digests, and those that fail."""
+    index = _scan(images)
+    return replace(images, digests=index.digest_array()), _named(images, index)
+
+
+def with_digests(images: ImageSet) -> ImageSet:
+    """The images with their digests, for which the files are read but not decoded."""
+    if images.digests is not None:
+        return images
+    digests = [b""] * len(images)
+
+    def read(row: int) -> None:
+        try:
+            contents = read_file(f"{images.root}/{images.paths[row]}")
+        except Unreadable:
+            contents = os.fsencode(images.paths[row])
+        digests[row] = hashlib.sha256(contents).digest()[:8]
+
+    for_each_row(read, len(images))
+    return replace(images, digests=np.frombuffer(b"".join(digests), "<u8"))
 
 
 def _named(images: ImageSet, index: cache.Index) -> tuple[Skipped, ...]:
@@ -114,7 +139,7 @@ def _load_or_build(
         shutil.rmtree(entry, ignore_errors=True)
         index = _scan(images)
         with suppress(UserError):  # On a full disk, the next process scans again.
-            cache.write_index(entry, index)
+            cache.write_index(entry, index, images)
     return index, None
 
 
@@ -126,7 +151,7 @@ def _build(entry: Path, images: ImageSet, size: tuple[int, int]) -> cache.Index:
         index = _scan(images, size, file)
         file.flush()
         os.fsync(file.fileno())
-    cache.write_index(entry, index)
+    cache.write_index(entry, index, images)
     return index
 
 
@@ -136,6 +161,7 @@ def _scan(
     """Read and decode every file once, appending the readable ones' pixels to `out`, if given."""
     fingerprint = hashlib.sha256()
     unreadable: dict[int, str] = {}
+    digests = bytearray()
     # Writing costs as much as decoding, so one buffer is written while the other fills.
     buffers = np.empty((2, min(_BLOCK, len(images)), *size, 3), np.uint8)
     writing = None
@@ -147,8 +173,10 @@ def _scan(
             for row, result in enumerate(results):
                 if isinstance(result, str):
                     unreadable[start + row] = result
+                    digests += hashlib.sha256(os.fsencode(paths[row])).digest()[:8]
                 else:
                     fingerprint.update(os.fsencode(paths[row]) + b"\0" + result)
+                    digests += result[:8]
                     good.append(row)
             if writing:
                 writing.result()
@@ -158,7 +186,9 @@ def _scan(
             advance(len(paths))
     if writing:
         writing.result()
-    return cache.Index(fingerprint=fingerprint.hexdigest(), unreadable=unreadable)
+    return cache.Index(
+        fingerprint=fingerprint.hexdigest(), unreadable=unreadable, digests=digests.hex()
+    )
 
 
 def _scan_block(root: Path, paths: Sequence[str], pixels: np.ndarray | None) -> list[bytes | str]:
@@ -184,33 +214,3 @@ def _any_recovered(images: ImageSet, index: cache.Index) -> bool:
     """Whether a failure has passed with no change to the file, as one of a network does."""
     paths = [images.paths[row] for row in islice(index.unreadable, _BLOCK)]
     return any(isinstance(result, bytes) for result in _scan_block(images.root, paths, None))
-
-
-def _entry_name(images: ImageSet, size: tuple[int, int]) -> str:
-    names = "\0".join((str(images.root.absolute()), str(size), *images.paths))
-    state = hashlib.sha256()
-    for stamps in _file_stamps(images):
-        state.update(stamps)
-    return f"{hashlib.sha256(os.fsencode(names)).hexdigest()[:16]}-{state.hexdigest()[:16]}"
-
-
-def _file_stamps(images: ImageSet) -> Iterator[bytes]:
-    """The files' sizes and times, block by block. No copy or edit can preserve the change time."""
-    root = str(images.root)
-
-    def stamp(start: int) -> bytes:
-        stamps = []
-        for path in images.paths[start : start + _BLOCK]:
-            try:
-                status = os.stat(f"{root}/{path}")  # noqa: PTH116 (a Path triples the time)
-                stamps.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-            except OSError:
-                stamps.append((-1, 0, 0))
-        return repr(stamps).encode()
-
-    began = time.perf_counter()
-    yield stamp(0)
-    # Threads hide a network's delay, but only slow a local disk down.
-    remote = time.perf_counter() - began > _BLOCK * 100e-6
-    with ThreadPoolExecutor(32) as pool:
-        yield from (pool.map if remote else map)(stamp, range(_BLOCK, len(images), _BLOCK))

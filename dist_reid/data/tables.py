@@ -58,6 +58,15 @@ class Table:
             raise UserError(f"{self.file}, line {line + 1}: {error}. Check its quotes.") from error
 
 
+def read_text(file: Path) -> str:
+    """A text file in any of the usual encodings, with "\\n" ending its lines."""
+    try:
+        text = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    except OSError as error:
+        raise UserError(f"Cannot read {file}: {error.strerror}.") from error
+    return io.StringIO(text, newline=None).read()
+
+
 def read_table(file: Path, columns: Mapping[str, Sequence[str]], required: Sequence[str]) -> Table:
     """Open a CSV file, whatever its delimiter and encoding, and whatever is above its header.
 
@@ -70,11 +79,7 @@ def read_table(file: Path, columns: Mapping[str, Sequence[str]], required: Seque
     Returns:
         The rows, as (line number, {name: text}). A row has a key for each column that is there.
     """
-    try:
-        text = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
-    except OSError as error:
-        raise UserError(f"Cannot read {file}: {error.strerror}.") from error
-    lines = io.StringIO(text, newline=None)
+    lines = io.StringIO(read_text(file))
     missing = list(required)
     for number in range(1, _HEADER_LINES + 1):
         line = lines.readline(csv.field_size_limit())

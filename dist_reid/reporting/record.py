@@ -24,6 +24,7 @@ class Record(BaseModel, extra="allow"):
     mean_ap: float | None = None
     rank1: float | None = None
     cmc: list[float] = []
+    protocol: dict[str, Any] = {}
     stability: float | None = None
     cross_camera_share: float | None = None
     largest_share: float | None = None
@@ -48,6 +49,7 @@ class Record(BaseModel, extra="allow"):
             parts.append("the starting model")
         if self.mean_ap is not None:
             parts += [f"mAP {self.mean_ap:.1%}", f"rank-1 {self.rank1:.1%}"]
+            parts += [f"({self.protocol['set']} set)"] if self.protocol else []
         return "  ".join(parts)
 
 

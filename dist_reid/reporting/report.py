@@ -21,7 +21,7 @@ def write_report(folder: Path) -> Path:
     """Write report.html in a run's folder, from what the run has finished so far."""
     try:
         settings = _read_settings(folder / "config.yaml")
-        records = read_records(folder / "metrics.jsonl")
+        records = _comparable(read_records(folder / "metrics.jsonl"))
     except OSError as error:
         raise UserError(
             f"Cannot read {error.filename}: {error.strerror}."
@@ -43,6 +43,7 @@ def write_report(folder: Path) -> Path:
         demo=settings.get("data.path") == DEMO_DATA,
         epoch=records[-1].epoch if records else None,
         headlines=_headlines(records, seconds.total()),
+        protocol=next((r.protocol for r in reversed(records) if r.protocol), {}).get("description"),
         verdicts=judge(records, proxies=bool(settings.get("memory.proxy_weight"))),
         charts=charts.chart_sections(records),
         plot=charts,
@@ -50,7 +51,7 @@ def write_report(folder: Path) -> Path:
         snapshot=load_snapshot(folder),
     )
     path = folder / "report.html"
-    with atomic_write(path) as partial:
+    with atomic_write(path, private=True) as partial:  # As the checkpoints are.
         partial.write_text(page, encoding="utf-8", errors="replace")
     return path
 
@@ -70,6 +71,17 @@ def _read_settings(path: Path) -> dict[str, Any]:
         else:
             settings[str(section)] = values
     return settings
+
+
+def _comparable(records: list[Record]) -> list[Record]:
+    """Without the scores that were taken on another test set than the last one."""
+    tests = [record.protocol.get("fingerprint") for record in records]
+    last = next(filter(None, reversed(tests)), None)
+    unscored: dict[str, Any] = {"mean_ap": None, "rank1": None, "cmc": []}
+    return [
+        record if test in (None, last) else record.model_copy(update=unscored)
+        for record, test in zip(records, tests, strict=True)
+    ]
 
 
 def _headlines(records: list[Record], seconds: float) -> list[tuple[str, str, str]]:

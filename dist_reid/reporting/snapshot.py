@@ -99,7 +99,7 @@ def save_snapshot(
         outliers=[_group(store, -1, outliers, None)] if len(outliers) else [],
         maps=_maps(store.images.identities, features, calibrated),
     )
-    with atomic_write(folder / FILE) as partial:
+    with atomic_write(folder / FILE, private=True) as partial:
         partial.write_text(snapshot.model_dump_json(), encoding="utf-8")
 
 

@@ -61,8 +61,8 @@ class Epochs:
         if not (state.step or state.records):
             if self.config.evaluation.at_start or not self.plan.epochs:
                 self._score_start()
-        elif finished == self.plan.epochs and state.records[-1].mean_ap is None:
-            # train.epochs was lowered to here, or the data has gained a test set.
+        elif finished == self.plan.epochs and self._lacks_score(state.records[-1]):
+            # train.epochs was lowered to here, or the test set is new.
             self._evaluate(state.records[-1])
             self._finish(state.records.pop())
         for epoch in range(finished + 1, self.plan.epochs + 1):
@@ -106,7 +106,12 @@ class Epochs:
             with timed(record.seconds, "evaluate"):
                 scores = test_set.score(network, *how, stop_requested=self.stop_requested)
             record.mean_ap, record.cmc = scores.mean_ap, scores.cmc[:20].tolist()
-            record.rank1 = record.cmc[0]
+            record.rank1, record.protocol = record.cmc[0], test_set.protocol.as_dict()
+
+    def _lacks_score(self, record: Record) -> bool:
+        if test_set := self.truth.test_set:
+            return record.protocol.get("fingerprint") != test_set.protocol.as_dict()["fingerprint"]
+        return record.mean_ap is None
 
     def _finish(self, record: Record) -> None:
         state, epoch, epochs = self.state, record.epoch, self.plan.epochs

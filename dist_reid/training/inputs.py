@@ -10,7 +10,9 @@ from dist_reid.console import say
 from dist_reid.data.sets import Dataset, ImageSet
 from dist_reid.data.store import ImageStore, open_store
 from dist_reid.errors import UserError
-from dist_reid.evaluation.scoring import TestSet, why_unscorable
+from dist_reid.evaluation.protocol import choose_protocol
+from dist_reid.evaluation.scoring import TestSet
+from dist_reid.evaluation.trained import Trained
 from dist_reid.labelling.cameras import usable_cameras
 
 
@@ -43,8 +45,9 @@ class Truth:
 
 
 def open_inputs(
-    dataset: Dataset, config: Config, size: tuple[int, int]
+    dataset: Dataset, config: Config, size: tuple[int, int], earlier: Trained | None = None
 ) -> tuple[TrainingImages, Truth]:
+    """`earlier` is what the starting model trained on, which no score may include either."""
     if not len(dataset.train):
         raise UserError(f"{config.data.path} has no training images. `dist-reid inspect` says why.")
     if config.data.path == DEMO_DATA:
@@ -52,14 +55,16 @@ def open_inputs(
             "DEMO: these are generated figures. To train on your own images, add --data PATH.",
             "bold",
         )
-    test_set = None
-    if not (reason := why_unscorable(dataset.query, dataset.gallery)):
-        test_set = TestSet.open(dataset.query, dataset.gallery, size, config.data.cache_gb)
+    store = open_store(dataset.train, size, cache_gb=config.data.cache_gb, skip_unreadable=True)
+    images, test_set = store.images, None
+    include = config.evaluation.include_trained
+    protocol = choose_protocol(replace(dataset, train=images), earlier, include_trained=include)
+    if not (reason := protocol.why_unscorable()):
+        test_set = TestSet.open(protocol, size, config.data.cache_gb)
+        say(test_set.protocol.describe())
     elif len(dataset.query):
         say(f"{reason} This run will not be evaluated.", "yellow")
 
-    store = open_store(dataset.train, size, cache_gb=config.data.cache_gb, skip_unreadable=True)
-    images = store.images
     training = TrainingImages(
         replace(store, images=ImageSet(images.root, images.paths)),
         usable_cameras(images.cameras, config),

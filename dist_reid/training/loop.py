@@ -12,6 +12,7 @@ import torch
 from dist_reid.config import Config
 from dist_reid.console import say
 from dist_reid.data.layouts import load_dataset
+from dist_reid.data.layouts.first_release import load_as_first_release
 from dist_reid.distributed.world import World
 from dist_reid.errors import Interrupted, UserError
 from dist_reid.models.network import Network
@@ -34,11 +35,14 @@ def train(
     config: Config, out: Path, world: World, stop_requested: Callable[[], bool]
 ) -> list[dict[str, Any]]:
     """Start or resume the run in `out`, and return its records."""
-    dataset = world.on_each(lambda: load_dataset(config.data))
+    is_old = world.on_first(lambda: run_folder.is_of_first_release(out))
+    dataset = world.on_each(partial(load_as_first_release if is_old else load_dataset, config.data))
     with run_folder.claimed(out, world), _explaining_memory():
         saved = _newest_checkpoint(out, world)
         network = world.on_each(partial(_network, saved, config))
-        images, truth = world.on_each(lambda: open_inputs(dataset, config, network.spec.input_size))
+        resuming, size = saved is not None, network.spec.input_size
+        earlier = world.on_first(lambda: run_folder.trained_before(out, config, resuming=resuming))
+        images, truth = world.on_each(lambda: open_inputs(dataset, config, size, earlier))
         origin = _agreed_origin(images, truth, config, world)
         plan = make_plan(config.train, len(images.store), world.size)
         config = override(config, {"train": asdict(plan)})
@@ -51,6 +55,8 @@ def train(
         trainer = Trainer(network, config, plan, world, saved)
         del saved  # a second copy of the weights and the optimiser
         world.on_first(lambda: run_folder.write_config(out, config))  # once nothing can refuse it
+        labelled = truth.labelled_store.images
+        world.on_first(lambda: run_folder.write_trained(out, labelled, config, earlier))
         _announce(images, trainer, config)
         _run(Epochs(config, plan, out, world, images, truth, trainer, state, stop_requested))
         world.on_first(lambda: _write_results(out, trainer.teacher, state.records))

@@ -1,10 +1,13 @@
 """The splits that `dist-reid xqda` averages over, and the checks that come before any work."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dist_reid.config import DataConfig
-from dist_reid.data.layouts import load_dataset, load_labelled
+from dist_reid.data.layouts import name_skipped, no_identities, read_listing
 from dist_reid.data.layouts.published import QUERY_CAMERAS
+from dist_reid.data.layouts.splits import split_images
 from dist_reid.data.sets import Dataset, ImageSet
 from dist_reid.errors import UserError
 
@@ -13,22 +16,29 @@ LIAO_SEED = 5489  # MATLAB's `rng(0)`
 
 
 def choose_splits(data: DataConfig) -> tuple[str, list[Dataset]]:
-    """The protocol in words, and its splits. Their training images all have identities."""
-    first = load_dataset(data)
-    _check(first, data)
+    """Where the splits come from, in words, and the splits. All training images have identities."""
+    listing = read_listing(data)
+    images = listing.images()
+    if images.identities is None:
+        raise UserError(no_identities(data.path))
+    first = split_images(listing, images, data)
+    name_skipped(first.skipped)
+    if len(np.unique(np.asarray(_labelled(first.train).identities))) < 2:
+        raise UserError(
+            f"{data.path} leaves fewer than two identities to train on. Label more: "
+            "data with no split of its own needs four, since half are held out."
+        )
     spans = data.train_identities or data.test_identities or data.validation_identities
     if first.presplit:
-        protocol, splits = "the data's own split", [first]
-    elif first.layout == "viper" and not (data.split_seed or spans):
-        protocol, splits = f"Liao's {SPLITS} splits", _liao_splits(load_labelled(data))
+        origin, splits = "the data's own split", [first]
+    elif first.layout == "viper" and not (data.split_seed or spans or data.held_out != 0.5):
+        origin, splits = f"Liao's {SPLITS} splits", _liao_splits(images)
     else:
         seeds = range(data.split_seed + 1, data.split_seed + SPLITS)
-        others = [load_dataset(data.model_copy(update={"split_seed": seed})) for seed in seeds]
-        protocol, splits = f"{SPLITS} seeded splits", [first, *others]
-    return protocol, [
-        Dataset(split.layout, _labelled(split.train), split.query, split.gallery)
-        for split in splits
-    ]
+        others = (data.model_copy(update={"split_seed": seed}) for seed in seeds)
+        origin = f"{SPLITS} seeded splits"
+        splits = [first, *(split_images(listing, images, other) for other in others)]
+    return origin, [replace(split, train=_labelled(split.train)) for split in splits]
 
 
 def _liao_splits(images: ImageSet) -> list[Dataset]:
@@ -49,27 +59,3 @@ def _liao_splits(images: ImageSet) -> list[Dataset]:
 def _labelled(images: ImageSet) -> ImageSet:
     assert images.identities is not None
     return images.subset(images.identities >= 0)
-
-
-def _check(dataset: Dataset, data: DataConfig) -> None:
-    if dataset.train.identities is None:
-        load_labelled(data)  # raises, and explains how to give identities
-    if len(np.unique(np.asarray(_labelled(dataset.train).identities))) < 2:
-        raise UserError(
-            f"{data.path} leaves fewer than two identities to train on. Label more: "
-            "data with no split of its own needs four, since half are held out."
-        )
-    query, gallery = dataset.query, dataset.gallery
-    if not len(query) or not len(gallery):
-        raise UserError(
-            f"{data.path} has no labelled test images. Add a test split, or hold out some "
-            "training identities with data.validation_identities=START:STOP."
-        )
-    if (
-        query.cameras is not None
-        and len(np.union1d(query.cameras, np.asarray(gallery.cameras))) < 2
-    ):
-        raise UserError(
-            "The test images all come from one camera, and a match must come from another. "
-            "Leave out the camera labels to score them."
-        )

@@ -37,6 +37,7 @@ def test_scores_are_those_of_the_embeddings(model, data, rerank, capsys):
     run_evaluate(model, str(data), ["device=cpu"], rerank=rerank, as_json=True)
     cmc = {f"rank{rank}": expected.cmc[rank - 1] for rank in (1, 5, 10, 20)}
     scores = json.loads(capsys.readouterr().out)
+    assert (scores.pop("reranked"), scores.pop("protocol")["set"]) == (rerank, "open")
     assert scores == pytest.approx({"mean_ap": expected.mean_ap, "skipped_queries": 1, **cmc})
     run_evaluate(model, str(data), ["device=cpu"], rerank=rerank, as_json=False)
     assert capsys.readouterr().out.startswith(f"mAP {100 * expected.mean_ap:.1f}%")

@@ -21,7 +21,9 @@ def test_json_gives_counts_and_reasons(tmp_path, capsys):
     (tmp_path / "val" / "a" / "3.png").write_text("oops")
     out, err = inspect(capsys, tmp_path, as_json=True, folders="identity")
     each = {"images": 6, "identities": 2, "cameras": 0}
-    assert json.loads(out) == {
+    report = json.loads(out)
+    assert report.pop("protocol")["set"] == "closed"
+    assert report == {
         "layout": "tree",
         "splits": {"train": each, "query": each, "gallery": each},
         "skipped": [
@@ -30,7 +32,7 @@ def test_json_gives_counts_and_reasons(tmp_path, capsys):
             {"path": "notes.txt", "reason": "no image suffix"},
         ],
     }
-    assert "refuse the gallery split: 1 of its 6" in err
+    assert "refuse the query split: 1 of its 6" in err
     assert "refuse the train" not in err
 
 
@@ -46,8 +48,8 @@ def test_the_table_shows_names_as_text(tmp_path, capsys):
 
 def test_a_single_camera_is_pointed_out(tmp_path, capsys):
     write_images(tmp_path, [f"{name}_c1_{shot}.png" for name in "ab" for shot in "12"])
-    _, err = inspect(capsys, tmp_path, as_json=True, pattern=r"(?P<identity>.)_c(?P<camera>.)")
-    assert "one camera" in err
+    out, _ = inspect(capsys, tmp_path, as_json=False, pattern=r"(?P<identity>.)_c(?P<camera>.)")
+    assert "one camera, so no camera rule" in out
 
 
 def test_msmt17_lists_without_their_images(reid_data, capsys):

@@ -38,7 +38,10 @@ def manifest(folder, rows, flat=()):
     for number, (identity, camera, split) in enumerate(rows):
         stripes = np.random.default_rng(identity or 0).integers(0, 256, (6, 1, 3), dtype=np.uint8)
         stripes = np.full_like(stripes, 128) if identity in flat else stripes
-        Image.fromarray(stripes).resize((20, 50)).save(folder / f"{number}.png")
+        # Equal pixels, but no copy of another file.
+        Image.fromarray(stripes).resize((20, 50)).save(
+            folder / f"{number}.png", dpi=(number + 1, 1)
+        )
         lines.append(f"{number}.png,{'' if identity is None else identity},{camera},{split}")
     (folder / "people.csv").write_text("\n".join(lines))
     return DataConfig(path=str(folder / "people.csv"))
@@ -118,6 +121,7 @@ def test_duplicates_flat_images_and_unmatched_identities(run, tmp_path):
     results = run(manifest(tmp_path, rows, flat=(0, 10)), METHODS)
     assert list(results) == list(METHODS)
     for scores in results.values():
+        assert scores.pop("protocol")["set"] == "open"
         assert np.isfinite(list(scores.values())).all()
         assert (scores["skipped_queries"], scores["splits"]) == (1, 1)
     assert results["xqda"]["rank1"] == results["xqda"]["mean_ap"] == 1
@@ -133,11 +137,10 @@ def test_without_cameras_a_query_does_not_match_itself(run, tmp_path):
     ("rows", "message"),
     [
         (pairs([1]), "fewer than two identities"),
-        (pairs(range(6), cameras="aa"), "one camera"),
         (pairs([None] * 3), "no identities"),
         (pairs(range(6), "train"), "no labelled test images"),
         ([(1, "a", "train"), (2, "b", "train"), *pairs([3], "test")], "No training identity"),
-        ([*pairs([1, 2], "train"), (3, "a", "query"), (4, "b", "gallery")], "No query has a match"),
+        ([*pairs([1, 2], "train"), (3, "a", "query"), (4, "b", "gallery")], "No query's identity"),
         (pairs(range(20, 26)), "same features"),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 from PIL import ExifTags, Image
 from support.image_trees import noise, write_images
 
-from dist_reid.data.images import open_rgb, read_image, read_images
+from dist_reid.data.images import open_rgb, read_images
 from dist_reid.errors import UserError
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
@@ -76,7 +76,6 @@ def test_all_routes_give_the_same_pixels(tmp_path):
     expected = np.stack([image.resize((16, 32), Image.Resampling.BICUBIC) for image in images])
     for sources in (files, [str(file) for file in files], images, np.stack(images)):
         np.testing.assert_array_equal(read_images(sources, (32, 16)), expected)
-    np.testing.assert_array_equal(read_image(files[7], (32, 16)), expected[7])
     assert read_images([], (32, 16)).shape == (0, 32, 16, 3)
 
 

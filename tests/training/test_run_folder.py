@@ -41,7 +41,11 @@ def test_a_run_that_failed_or_stopped_before_its_first_step_can_be_corrected(tmp
 
 
 def test_what_a_killed_run_was_writing_is_swept_away(finished):
-    litter = [".partial-0a.yaml", "checkpoints/.tmpAb3dEf", "tensorboard/.partial-0b.000001"]
+    litter = [
+        ".partial-0a1b2c3d.yaml",
+        "checkpoints/.tmpAb3dEf",
+        "tensorboard/.partial-0b1b2c3d.000001",
+    ]
     for name in litter:
         (finished / name).touch()
     with claimed(finished, ALONE):

@@ -26,7 +26,9 @@ class Pairs:
     starts: np.ndarray  # [n + 1], where each query's pairs begin
     queries: np.ndarray
     gallery: np.ndarray
-    dropped: np.ndarray  # the camera is the same too, so the image leaves the ranking
+    dropped: (
+        np.ndarray
+    )  # a source, such as the camera, is the same too, so the image leaves the ranking
 
 
 @dataclass(frozen=True)
@@ -36,22 +38,21 @@ class Truth:
     by_identity: np.ndarray  # [g] gallery indices
     first: np.ndarray  # [n], where each query's identity begins in `by_identity`
     counts: np.ndarray  # [n]
-    query_cameras: np.ndarray
-    gallery_cameras: np.ndarray
+    sources: tuple[np.ndarray, np.ndarray]  # [k, n] and [k, g]: what a match may not share
 
     @classmethod
-    def of(
-        cls,
-        query_ids: ArrayLike,
-        gallery_ids: ArrayLike,
-        query_cameras: ArrayLike,
-        gallery_cameras: ArrayLike,
-    ) -> "Truth":
+    def of(cls, query_ids: ArrayLike, gallery_ids: ArrayLike, *sources: ArrayLike) -> "Truth":
+        """`sources` come in twos: the queries' cameras and the gallery's, then tracks, if any."""
         query_ids, gallery_ids = _numbered(query_ids, gallery_ids)
         by_identity = np.argsort(gallery_ids, kind="stable")
         first = np.searchsorted(gallery_ids[by_identity], query_ids, side="left")
         counts = np.searchsorted(gallery_ids[by_identity], query_ids, side="right") - first
-        return cls(by_identity, first, counts, *_numbered(query_cameras, gallery_cameras))
+        of_queries, of_gallery = zip(*map(_numbered, sources[::2], sources[1::2]), strict=True)
+        return cls(by_identity, first, counts, (np.stack(of_queries), np.stack(of_gallery)))
+
+    def of_queries(self, rows: slice) -> "Truth":
+        sources = self.sources[0][:, rows], self.sources[1]
+        return Truth(self.by_identity, self.first[rows], self.counts[rows], sources)
 
     def pairs(self, rows: slice) -> Pairs:
         counts = self.counts[rows]
@@ -60,7 +61,9 @@ class Truth:
         gallery = self.by_identity[
             np.arange(starts[-1]) + (self.first[rows] - starts[:-1])[queries]
         ]
-        dropped = self.query_cameras[rows][queries] == self.gallery_cameras[gallery]
+        dropped = np.zeros(len(gallery), bool)
+        for of_queries, of_gallery in zip(*self.sources, strict=True):
+            dropped |= of_queries[rows][queries] == of_gallery[gallery]
         return Pairs(starts, queries, gallery, dropped)
 
 
@@ -88,18 +91,12 @@ def score_matches(pairs: Pairs, places: np.ndarray) -> np.ndarray:
     return matches
 
 
-def match_scores(
-    scores: np.ndarray,
-    query_ids: ArrayLike,
-    gallery_ids: ArrayLike,
-    query_cameras: ArrayLike,
-    gallery_cameras: ArrayLike,
-) -> np.ndarray:
+def match_scores(scores: np.ndarray, truth: Truth) -> np.ndarray:
     """[n, 2]: AP and first-match rank (from 1) per query, NaN for a query without a match.
 
     `scores` is [n, g]. Higher is better, and ties go to the lower gallery index.
     """
-    pairs = Truth.of(query_ids, gallery_ids, query_cameras, gallery_cameras).pairs(slice(None))
+    pairs = truth.pairs(slice(None))
     places = np.argsort(np.argsort(-scores, axis=1, kind="stable"), axis=1)
     return score_matches(pairs, places[pairs.queries, pairs.gallery])
 

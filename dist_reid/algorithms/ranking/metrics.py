@@ -4,7 +4,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from dist_reid.algorithms.arrays import Array, as_labels, check_same_width, unit_rows
@@ -12,7 +11,7 @@ from dist_reid.algorithms.ranking.matches import RankMetrics, Truth, score_match
 from dist_reid.errors import UserError
 from dist_reid.ops.match_ranks import match_ranks_by_cosine
 
-__all__ = ["RankMetrics", "match_queries", "rank_metrics", "summarize"]
+__all__ = ["RankMetrics", "match_queries", "rank_metrics", "score_rankings", "summarize"]
 
 _PAIRS_AT_ONCE = 2**21  # a few huge identities would otherwise make queries x gallery of them
 
@@ -47,26 +46,18 @@ def rank_metrics(
             "No query has a match: none of the queries' identities occurs in the gallery. "
             "Check that both use the same names or numbers."
         )
+    return score_rankings(query_rows, gallery_rows, truth, rerank=rerank)
+
+
+def score_rankings(query: Tensor, gallery: Tensor, truth: Truth, *, rerank: bool) -> RankMetrics:
+    """The scores of unit rows."""
     if rerank:
         from dist_reid.algorithms.ranking.reranking import (
             match_reranked,  # spares the rest SciPy's import
         )
 
-        return summarize(match_reranked(query_rows, gallery_rows, truth))
-    return summarize(_match(query_rows, gallery_rows, truth))
-
-
-def match_queries(
-    query: Tensor,
-    gallery: Tensor,
-    query_ids: Any,
-    gallery_ids: Any,
-    query_cameras: Any,
-    gallery_cameras: Any,
-) -> Tensor:
-    """[n, 2] float64, on the CPU: AP and first-match rank for a shard of the queries, or NaN."""
-    truth = _truth(query, gallery, query_ids, gallery_ids, query_cameras, gallery_cameras)
-    return torch.from_numpy(_match(query, gallery, truth))
+        return summarize(match_reranked(query, gallery, truth))
+    return summarize(match_queries(query, gallery, truth))
 
 
 def _truth(query: Tensor, gallery: Tensor, *labels: Any) -> Truth:
@@ -74,7 +65,8 @@ def _truth(query: Tensor, gallery: Tensor, *labels: Any) -> Truth:
     return Truth.of(*map(as_labels, labels, names, [len(query), len(gallery)] * 2))
 
 
-def _match(query: Tensor, gallery: Tensor, truth: Truth) -> np.ndarray:
+def match_queries(query: Tensor, gallery: Tensor, truth: Truth) -> np.ndarray:
+    """[n, 2]: AP and first-match rank of each query, or NaN. The queries may be a shard."""
     matches = np.full((len(query), 2), np.nan)
     cuts = np.flatnonzero(np.diff(truth.counts.cumsum() // _PAIRS_AT_ONCE)) + 1
     for start, stop in pairwise([0, *cuts, len(query)]):

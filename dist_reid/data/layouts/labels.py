@@ -29,10 +29,10 @@ def tidied(labels: Sequence[str]) -> list[str]:
     return [spellings[label] for label in labels]
 
 
-def natural_order(label: str) -> list[str | int]:
+def natural_order(label: str) -> tuple[list[str | int], str]:
     """A sort key that puts `cow2` before `cow10`."""
     parts = re.split(r"([0-9]{1,100})", label)
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)], label
 
 
 def codes_of(labels: Sequence[Any], key: Callable[[Any], Any] | None = None) -> np.ndarray | None:

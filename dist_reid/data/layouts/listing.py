@@ -1,6 +1,7 @@
 """What every reader returns: paths with their labels, still as text."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from dist_reid.data.layouts.labels import (
     codes_of,
     codes_within,
+    natural_order,
     tidied,
     track_folders,
     without_label,
@@ -25,17 +27,26 @@ class Listing:
     columns: dict[str, list[str]] = field(default_factory=dict)
     """Any of LABELS and "split", with a value for each path; "" where it is unknown."""
     skipped: list[Skipped] = field(default_factory=list)
+    numbered: bool = False
+    """Whether identities and cameras are a published set's numbers, whose codes follow them."""
 
     def add(self, path: str, identity: str, camera: str, split: str) -> None:
         self.paths.append(path)
         for name, value in (("identity", identity), ("camera", camera), ("split", split)):
             self.columns.setdefault(name, []).append(value)
 
+    def leave_out(self, rows: list[bool], reason: str) -> None:
+        self.skipped += [Skipped(path, reason) for path in compress(self.paths, rows)]
+        kept = [not row for row in rows]
+        self.paths = list(compress(self.paths, kept))
+        self.columns = {name: list(compress(cells, kept)) for name, cells in self.columns.items()}
+
     def images(self) -> ImageSet:
         """Every row, in order, with its labels as codes."""
         columns = {name: tidied(cells) for name, cells in self.columns.items() if name != "split"}
         columns = {name: cells for name, cells in columns.items() if any(cells)}
-        identities, cameras = (codes_of(columns.get(name, ())) for name in ("identity", "camera"))
+        order = natural_order if self.numbered else None
+        identities, cameras = (codes_of(columns.get(name, ()), order) for name in LABELS[:2])
         if cameras is not None:
             cameras[cameras < 0] = cameras.max() + 1
         tracks, frames = _tracks_and_frames(self.paths, columns, cameras)

@@ -9,19 +9,25 @@ from pathlib import Path
 
 from dist_reid.console import say
 from dist_reid.data.layouts.listing import Listing
-from dist_reid.data.layouts.split_names import split_named
+from dist_reid.data.layouts.split_names import SCORED, split_mentioned, split_named
 from dist_reid.data.layouts.walk import find_images, is_folder, is_image, is_litter
 from dist_reid.data.sets import Skipped
 from dist_reid.errors import UserError
 
 JUNK = "-1"
-DISTRACTOR = "000000"  # In Market-1501 alone; elsewhere identity 0 is a person.
+OUTSIDE = "folder outside the layout"
+_JUNK_REASON = "junk (identity -1)"
+DISTRACTOR = "0"  # In Market-1501 alone; elsewhere identity 0 is a person.
 QUERY_CAMERAS = {"viper": 1, "cuhk01": 0}  # Of the sets with two cameras and no split.
 
 _MARKET_NAME = re.compile(r"(-1|\d+)_c(\d+)")
 _MSMT_NAME = re.compile(r"(\d+)_\d+_(\d+)_")
+# Outside their own folders, only names of the whole form are taken for a published set's.
+_WHOLE_MARKET_NAME = re.compile(r"(-1|\d+)_c(\d+)(?:s\d+_\d+|_f?\d+)[_.]")
+_WHOLE_MSMT_NAME = re.compile(r"(\d{4})_\d{3}_(\d\d)_\d{4}[a-z]+_")
 _VIPER_PATH = re.compile(r"cam_([ab])/(\d{3})_\d{1,3}\.\w+$")
 _CUHK01_NAME = re.compile(r"(\d{4})00([1-4])\.")
+_MSMT_CAMERAS = 15
 _MSMT_LISTS = {"train": "train", "val": "train", "query": "query", "gallery": "gallery"}
 
 Labels = tuple[str, str] | None  # Identity and camera; None for a name of another form.
@@ -29,8 +35,7 @@ Labels = tuple[str, str] | None  # Identity and camera; None for a name of anoth
 
 def _numbered(form: re.Pattern[str], path: str) -> Labels:
     if match := form.match(path, path.rfind("/") + 1):
-        # Padded, so that names sort as numbers do.
-        return match[1] if match[1] == JUNK else match[1].zfill(6), match[2].zfill(3)
+        return str(int(match[1])), str(int(match[2]))
     return None
 
 
@@ -78,7 +83,7 @@ def recognise(folder: Path) -> Layout | None:
         for layout in (_MARKET, _VERI):
             present = [name for name in layout.folders if (folder / name).is_dir()]
             if set(present) - {"query"} and any(_fits(layout, folder / name) for name in present):
-                return layout
+                return None if _has_renamed_split(folder, layout) else layout
         for layout in (_VIPER, _CUHK01):
             # Anyone might use these folder names, so nothing else may be there.
             fitting = all(_fits(layout, folder / name) for name in layout.folders)
@@ -118,14 +123,77 @@ def read_published(folder: Path) -> Listing | None:
         )
     listing = _read_lists(root, layout) if layout.name == "msmt17" else _read_folders(root, layout)
     others = sorted(set(_subfolders(root)) - set(layout.folders))
-    listing.skipped += [Skipped(f"{name}/", "folder outside the layout") for name in others]
+    listing.skipped += [Skipped(f"{name}/", OUTSIDE) for name in others]
+    if listing.layout == "msmt17":
+        _part_identities(listing)
     if not listing.paths:
         raise UserError(f"{root} is laid out as {layout.name}, but holds no usable images.")
     return listing
 
 
+def add_cameras(listing: Listing) -> None:
+    """Give a tree the cameras in its names, if it is a published set or is named like one."""
+    root = listing.root
+    layouts = {layout for _, layout in locate(root)}
+    if (outer := recognise(root.parent)) and root.name in outer.folders:
+        layouts = {outer}
+    if len(layouts) == 1:
+        labels = list(map(layouts.pop().labels, (f"{root.name}/{path}" for path in listing.paths)))
+    else:
+        labels = _whole_names(listing.paths)
+    if labels:
+        listing.columns["camera"] = [found[1] if found else "" for found in labels]
+
+
+def read_names(listing: Listing) -> None:
+    """Give a tree whose files are named like a published set's what those names carry.
+
+    That is the cameras and junk, and the identities too if it has a split to score.
+    """
+    if not (labels := _whole_names(listing.paths)):
+        return
+    columns = listing.columns
+    named = [found[0] if found else "" for found in labels]
+    columns["camera"] = [found[1] if found else "" for found in labels]
+    if "identity" not in columns and set(columns["split"]) & {*SCORED, "val"}:
+        columns["identity"] = named
+    if "identity" in columns:
+        example = next(path for path, found in zip(listing.paths, labels, strict=True) if found)
+        if re.search(r"_c\d+s\d", example):
+            pairs = zip(columns["identity"], named, strict=True)
+            columns["identity"] = ["" if number == DISTRACTOR else name for name, number in pairs]
+        elif _numbered(_WHOLE_MSMT_NAME, example) or len(set(columns["camera"])) == _MSMT_CAMERAS:
+            _part_identities(listing)
+    listing.leave_out([number == JUNK for number in named], _JUNK_REASON)
+
+
+def _whole_names(paths: list[str]) -> list[Labels]:
+    """Each name's labels, if most have a published form."""
+    sample = paths[:: len(paths) // 200 + 1]
+    for form in _WHOLE_MARKET_NAME, _WHOLE_MSMT_NAME:
+        if 2 * sum(_numbered(form, path) is not None for path in sample) > len(sample):
+            return [_numbered(form, path) for path in paths]
+    return []
+
+
+def _part_identities(listing: Listing) -> None:
+    """MSMT17's training and test identities are different people, both counted from 0."""
+    rows = zip(listing.columns["identity"], listing.columns["split"], strict=True)
+    listing.columns["identity"] = [
+        f"test {name}" if name and split in SCORED else name for name, split in rows
+    ]
+
+
+def _has_renamed_split(folder: Path, layout: Layout) -> bool:
+    """Whether a folder that the layout lacks is there under another name, such as `gallery`."""
+    names = _subfolders(folder)
+    lacking = {split_named(name) for name in layout.folders if name not in names}
+    others = {split_mentioned(name) for name in names if name not in layout.folders}
+    return bool(lacking & others or ("gallery" in lacking and "test" in others))
+
+
 def _read_folders(root: Path, layout: Layout) -> Listing:
-    listing = Listing(layout.name, root)
+    listing = Listing(layout.name, root, numbered=True)
     for folder in layout.folders:
         paths, skipped = find_images(root, folder) if (root / folder).is_dir() else ([], [])
         listing.skipped += skipped
@@ -133,7 +201,7 @@ def _read_folders(root: Path, layout: Layout) -> Listing:
             if not (labels := layout.labels(path)):
                 listing.skipped.append(Skipped(path, "name gives no identity and camera"))
             elif labels[0] == JUNK:
-                listing.skipped.append(Skipped(path, "junk (identity -1)"))
+                listing.skipped.append(Skipped(path, _JUNK_REASON))
             else:
                 listing.add(path, *labels, split_named(folder))
     if layout is _MARKET and listing.paths:
@@ -150,11 +218,11 @@ def _market_relative(listing: Listing) -> str:
         return "dukemtmc"
     if listing.root.name in ("detected", "labeled"):
         return "cuhk03-np"
-    return "msmt17" if len(set(listing.columns["camera"])) == 15 else listing.layout
+    return "msmt17" if len(set(listing.columns["camera"])) == _MSMT_CAMERAS else listing.layout
 
 
 def _read_lists(root: Path, layout: Layout) -> Listing:
-    listing = Listing(layout.name, root)
+    listing = Listing(layout.name, root, numbered=True)
     for name, split in _MSMT_LISTS.items():
         file = root / f"list_{name}.txt"
         folder = layout.folders[split != "train"]
@@ -170,9 +238,7 @@ def _read_lists(root: Path, layout: Layout) -> Listing:
                     f"{file}, line {number}: expected a line such as"
                     f" '0000/0000_045_12_0303morning_0006_2.jpg 0', not {line[:80]!r}."
                 )
-            # Training and test identities are different people, both counted from 0.
-            identity = f"{int(split != 'train')}/{fields[1].zfill(6)}"
-            listing.add(f"{folder}/{fields[0]}", identity, labels[1], split)
+            listing.add(f"{folder}/{fields[0]}", fields[1], labels[1], split)
     return listing
 
 

@@ -1,37 +1,68 @@
 """Dividing listed images into training images, queries and a gallery."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from dist_reid.config import DataConfig
+from dist_reid.data.layouts.labels import natural_order
 from dist_reid.data.layouts.listing import Listing
 from dist_reid.data.layouts.published import DISTRACTOR, QUERY_CAMERAS
+from dist_reid.data.layouts.split_names import UNUSED
 from dist_reid.data.sets import Dataset, ImageSet, Skipped
 from dist_reid.errors import UserError
 
+NOT_CHOSEN = "not among the identities that the settings choose"
+_UNSCORED = "test image with no labelled query to rank it"
 
-def split_listing(listing: Listing, settings: DataConfig) -> Dataset:
+
+def split_images(
+    listing: Listing,
+    images: ImageSet,
+    settings: DataConfig,
+    order: Callable[[str], Any] = natural_order,
+) -> Dataset:
+    """Divide a listing's images by the splits that it gives, or else by identity.
+
+    Args:
+        listing: For its layout, splits and skipped files.
+        images: Its rows, with their labels as codes.
+        settings: How much to hold out, and which identities to keep.
+        order: The sort key of identities' names, for the settings that take START:STOP.
+    """
+    order = natural_order if listing.numbered else order
     # Sorted, so that the order of a manifest's rows cannot change a run.
-    order = sorted(range(len(listing.paths)), key=listing.paths.__getitem__)
-    images = listing.images().subset(order)
+    rows = sorted(range(len(images)), key=images.paths.__getitem__)
+    images = images.subset(rows)
+    splits = np.array(listing.columns.get("split") or [""] * len(images), str)[rows]
     identities = np.full(len(images), -1) if images.identities is None else images.identities
-    presplit = any(listing.columns.get("split", ()))
+    names = images.texts.get("identity", np.full(len(images), ""))
     skipped = list(listing.skipped)
+    for split, reason in UNUSED.items():
+        skipped += _name(images, splits == split, reason)
+    given = (splits != "") & ~np.isin(splits, list(UNUSED))
+    # An unlabelled `test` among identities' folders is kept apart, but is nothing to score on.
+    scorable = (identities[given] >= 0).any() or (identities < 0).all()
+    presplit = bool(given.any() and (scorable or (splits == "train").any()))
 
     # The splits are masks over `images`. No query mask means that queries are yet to be chosen.
     if presplit:
-        train, query, gallery = _given_splits(np.array(listing.columns["split"])[order])
+        train, query, gallery = _given_splits(splits)
         used = train | gallery if query is None else train | gallery | query
-        skipped += _name(images, ~used, "its split is unused beside the test split")
+        skipped += _name(images, given & ~used, "its split is unused beside the test split")
     else:
-        gallery = _hold_out_half(identities, settings.split_seed)
-        train, query = ~gallery, None
+        gallery = _held_out(identities, settings.held_out, settings.split_seed) & (splits == "")
+        train, query = ~gallery & (splits == ""), None
+        skipped += _name(images, given, _UNSCORED)
+    before = train | gallery if query is None else train | gallery | query
 
     counted = identities >= 0
     if listing.layout == "market1501":
-        counted &= np.array(listing.columns["identity"])[order] != DISTRACTOR
+        counted &= names != DISTRACTOR
 
     def within(name: str, split: np.ndarray) -> np.ndarray:
-        return _span(identities, split & counted, name, getattr(settings, name))
+        return _span(names, split & counted, order, name, getattr(settings, name))
 
     whole_train = train
     if settings.train_identities and train.any():
@@ -42,7 +73,10 @@ def split_listing(listing: Listing, settings: DataConfig) -> Dataset:
     elif settings.test_identities and gallery.any():
         chosen = within("test_identities", gallery if query is None else gallery | query)
         query, gallery = None if query is None else query & chosen, gallery & chosen
+    after = train | gallery if query is None else train | gallery | query
+    skipped += _name(images, before & ~after, NOT_CHOSEN)
 
+    named_queries = True
     if query is not None:
         skipped += _name(images, query & (identities < 0), "query without an identity")
         query = query & (identities >= 0)
@@ -50,13 +84,13 @@ def split_listing(listing: Listing, settings: DataConfig) -> Dataset:
         query = gallery & (images.cameras == QUERY_CAMERAS[listing.layout])
         gallery = gallery & ~query
     else:
-        query = gallery.copy()
+        named_queries, query = False, gallery.copy()
         query[gallery] = choose_queries(images.subset(gallery))
     if not query.any():
-        skipped += _name(images, gallery, "test image with no labelled query to rank it")
+        skipped += _name(images, gallery, _UNSCORED)
         gallery = query
-    splits = images.subset(train), images.subset(query), images.subset(gallery)
-    return Dataset(listing.layout, *splits, tuple(skipped), presplit)
+    parts = images.subset(train), images.subset(query), images.subset(gallery)
+    return Dataset(listing.layout, *parts, tuple(skipped), presplit, named_queries)
 
 
 def choose_queries(gallery: ImageSet) -> np.ndarray:
@@ -79,28 +113,34 @@ def _given_splits(splits: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, np
     train = (splits == "train") | (splits == "")
     present = [name for name in ("gallery", "test", "val", "query") if (splits == name).any()]
     if not present:
-        return train, None, ~train
+        return train, None, np.zeros_like(train)
     if "query" in present and present[0] in ("gallery", "test"):
         return train, splits == "query", splits == present[0]
     return train, None, splits == present[0]
 
 
-def _hold_out_half(identities: np.ndarray, seed: int) -> np.ndarray:
+def _held_out(identities: np.ndarray, share: float, seed: int) -> np.ndarray:
     known = np.random.default_rng(seed).permutation(np.unique(identities[identities >= 0]))
-    return np.isin(identities, known[max(1, len(known) // 2) :])
+    kept = int(round(len(known) * (1 - share), 6))
+    return np.isin(identities, known[max(share < 1, kept) :])
 
 
 def _span(
-    identities: np.ndarray, split: np.ndarray, name: str, span: tuple[int, int]
+    names: np.ndarray,
+    split: np.ndarray,
+    order: Callable[[str], Any],
+    name: str,
+    span: tuple[int, int],
 ) -> np.ndarray:
-    known = np.unique(identities[split])
+    known = sorted(set(names[split]), key=order)
     start, stop = span
     if not len(known[start:stop]):
         raise UserError(
             f"data.{name}={start}:{stop} selects none of the split's {len(known):,} identities."
             " Give START:STOP within them, or leave it unset."
         )
-    return split & np.isin(identities, known[start:stop])
+    chosen = set(known[start:stop])
+    return split & np.array([label in chosen for label in names])
 
 
 def _name(images: ImageSet, mask: np.ndarray, reason: str) -> list[Skipped]:

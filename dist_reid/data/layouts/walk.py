@@ -4,10 +4,11 @@ import os
 from collections import deque
 from pathlib import Path
 
-from dist_reid.data.images import SUFFIXES
+from dist_reid.data.images import SUFFIXES, UNDECODABLE_SUFFIXES
 from dist_reid.data.sets import Skipped
 from dist_reid.errors import UserError
 
+UNDECODABLE = "in a format that cannot be read (convert it to JPEG or PNG)"
 _LITTER = frozenset(
     {
         "$recycle.bin",
@@ -27,6 +28,10 @@ def is_litter(name: str) -> bool:
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(SUFFIXES) and not name.startswith(".")
+
+
+def is_undecodable(name: str) -> bool:
+    return name.lower().endswith(UNDECODABLE_SUFFIXES)
 
 
 def find_images(root: Path, below: str = "") -> tuple[list[str], list[Skipped]]:
@@ -62,6 +67,8 @@ def find_images(root: Path, below: str = "") -> tuple[list[str], list[Skipped]]:
                 (links if entry.is_symlink() else folders).append(f"{path}/")
             elif is_image(entry.name):
                 images.append(path)  # A broken link too: it must count as unreadable.
+            elif is_undecodable(entry.name):
+                skipped.append(Skipped(path, UNDECODABLE))
             else:
                 skipped.append(Skipped(path, "no image suffix"))
     return sorted(images), sorted(skipped)

@@ -6,6 +6,7 @@ from support import dense_algorithms as dense
 from dist_reid import UserError, rank_metrics
 from dist_reid.algorithms.ranking import metrics as ranking
 from dist_reid.algorithms.ranking import reranking
+from dist_reid.algorithms.ranking.matches import Truth
 from dist_reid.algorithms.ranking.metrics import match_queries
 from dist_reid.ops.cpu.sketches import pair_cosines
 
@@ -38,7 +39,7 @@ def test_the_definition_however_the_queries_are_split(per_identity, monkeypatch)
 
     def match(a, b):
         labels = ids[a:b], ids[100:], cameras[a:b], cameras[100:]
-        return match_queries(tensor[a:b], tensor[100:], *labels).numpy()
+        return match_queries(tensor[a:b], tensor[100:], Truth.of(*labels))
 
     # Near-ties fall by the fp32 cosine, so the reference ranks by that one.
     every_pair = np.arange(101) * 900, np.tile(np.arange(900), 100)

@@ -72,7 +72,7 @@ def test_validation_identities_leave_training_and_replace_the_test_split(people)
         ("Train valid TEST", "Train", "TEST", "TEST"),
         ("train query gallery", "train", "query", "gallery"),
         ("train query test", "train", "query", "test"),
-        ("train test extra", "extra train", "test", "test"),
+        ("train test extra", "train", "test", "test"),
         ("query gallery", "", "query", "gallery"),
         ("train", "train", "", ""),
     ],
