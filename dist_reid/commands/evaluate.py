@@ -9,6 +9,7 @@ from dist_reid.distributed.world import World
 from dist_reid.evaluation.for_model import protocol_for
 from dist_reid.evaluation.scoring import TestSet
 from dist_reid.inference.encoder import Encoder, read_settings
+from dist_reid.ops.search import check_backend
 
 RANKS = (1, 5, 10, 20)
 
@@ -19,10 +20,12 @@ def run_evaluate(
     config = read_settings([*settings, f"data.path={data}"])
     protocol = protocol_for(model, config, settings)
     encoder = Encoder.load(model, [s for s in settings if "evaluation.include_trained" not in s])
+    if rerank:
+        check_backend(config.clustering.backend, encoder.device)
     test = TestSet.open(protocol, encoder.input_size, config.data.cache_gb)
     world = World.alone(encoder.device)
     query, gallery = test.embed(encoder.network, world, encoder.dtype, encoder.batch_size)
-    scores = test.rank(query, gallery, world, rerank=rerank)
+    scores = test.rank(query, gallery, world, rerank=rerank, backend=config.clustering.backend)
     result = {
         "mean_ap": scores.mean_ap,
         **{f"rank{rank}": float(scores.cmc[rank - 1]) for rank in RANKS},

@@ -107,9 +107,13 @@ class Protocol:
     def as_dict(self) -> dict[str, Any]:
         """For JSON. Two scores can be compared if their `fingerprint` is the same."""
         digest = hashlib.sha256()
-        truth = self.truth()
-        for codes in (truth.by_identity, truth.first, truth.counts, *truth.sources):
-            digest.update(np.asarray(codes, "<i8").tobytes())
+        labels = (_identities(self.query), _identities(self.gallery)), *self.sources().values()
+        for pair in labels:
+            # Each label stands as its first row, so that how it is spelt changes nothing.
+            _, first, codes = np.unique(
+                np.concatenate(pair), return_index=True, return_inverse=True
+            )
+            digest.update(first[codes].astype("<i8").tobytes())
         for digests in self.sources()["copy"]:
             digest.update(digests.tobytes())
         return {

@@ -14,6 +14,7 @@ from dist_reid.errors import UserError
 from dist_reid.evaluation.protocol import Protocol
 from dist_reid.inference.embedding import embed_store
 from dist_reid.models.network import Network
+from dist_reid.ops.search import Backend
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,20 @@ class TestSet:
         return query, embed_store(network, self.gallery, world, dtype, batch_size, stop_requested)
 
     def rank(
-        self, query: Tensor, gallery: Tensor, world: World, *, rerank: bool = False
+        self,
+        query: Tensor,
+        gallery: Tensor,
+        world: World,
+        *,
+        rerank: bool = False,
+        backend: Backend = "auto",
     ) -> RankMetrics:
         """The scores of the embeddings that `embed` gave."""
         truth = self.protocol.truth()
         if rerank:
-            return world.on_first(lambda: score_rankings(query, gallery, truth, rerank=True))
+            return world.on_first(
+                lambda: score_rankings(query, gallery, truth, rerank=True, backend=backend)
+            )
         shard = world.shard(len(query))
         mine = slice(shard.start, shard.stop)
         matches = match_queries(query[mine], gallery, truth.of_queries(mine))

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dist_reid.console import say
 from dist_reid.errors import UserError
 from dist_reid.models import ics
 from dist_reid.models.spec import ModelSpec
@@ -21,6 +22,8 @@ _HEAD_WIDTH = 64
 _WRAPPERS = re.compile(r"^((module|backbone|base)\.)+")
 _TRAINING_HEADS = ("head.", "fc.", "classifier.")
 _ASPECTS = (2, 3, 1)  # Height to width. No number of patches fits two of these.
+_USUAL_SIZES = ((256, 128), (384, 128), (384, 192), (224, 224), (256, 256), (384, 384))
+_OVERLAPPING_STRIDES = (12, 11, 14, 13)  # Of TransReID's patches of 16 pixels.
 
 
 def read_checkpoint(path: Path) -> Weights:
@@ -67,7 +70,14 @@ def convert(
         for key, value in weights.items()
         if not key.startswith(_TRAINING_HEADS)
     }
-    if not any(key.startswith("neck.") for key in renamed):
+    has_neck = any(key.startswith("neck.") for key in renamed)
+    height, width = spec.input_size
+    say(
+        f"{path.name} does not describe itself. Assuming that it was trained at {height} x {width},"
+        f" on patches that do not overlap, with RGB mean and deviation 0.5, and that its feature is"
+        f" the class token{' after the neck' if has_neck else ''}."
+    )
+    if not has_neck:
         neck = torch.nn.BatchNorm1d(weights["pos_embed"].shape[2])  # Changes no direction.
         renamed |= neck.state_dict(prefix="neck.")
     return spec, renamed
@@ -117,6 +127,13 @@ def _trained_size(
 ) -> tuple[int, int]:
     if given and (given[0] // patch) * (given[1] // patch) == patches:
         return given
+    if patch == 16 and (overlapping := _overlapping(patches, given)):
+        (height, width), stride = overlapping
+        raise UserError(
+            f"{path} has positions for {patches} patches, as at {height} x {width} with a stride of"
+            f" {stride}. Overlapping patches are not supported. If its stride is 16, set"
+            " model.input_size=HEIGHTxWIDTH to the size that it was trained at."
+        )
     for aspect in _ASPECTS:
         columns = math.isqrt(max(patches // aspect, 1))
         if aspect * columns**2 == patches:
@@ -126,3 +143,16 @@ def _trained_size(
         " Set model.input_size=HEIGHTxWIDTH to the size that it was trained at."
         " Overlapping patches are not supported."
     )
+
+
+def _overlapping(patches: int, given: tuple[int, int] | None) -> tuple[tuple[int, int], int] | None:
+    """A size and a stride below 16 that give this many patches, if no usual size does at 16."""
+
+    def count(size: tuple[int, int], stride: int) -> int:
+        return math.prod((side - 16) // stride + 1 for side in size)
+
+    if any(count(size, 16) == patches for size in _USUAL_SIZES):
+        return None
+    sizes = [*_USUAL_SIZES, given] if given and min(given) >= 128 else _USUAL_SIZES
+    fitting = ((size, stride) for stride in _OVERLAPPING_STRIDES for size in sizes)
+    return next((pair for pair in fitting if count(*pair) == patches), None)

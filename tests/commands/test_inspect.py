@@ -1,7 +1,7 @@
 import json
 import os
 
-from support.image_trees import write_images
+from support.image_trees import real_set, write_images
 
 from dist_reid.commands.inspect import inspect_data
 from dist_reid.config import DataConfig
@@ -53,7 +53,7 @@ def test_a_single_camera_is_pointed_out(tmp_path, capsys):
 
 
 def test_msmt17_lists_without_their_images(reid_data, capsys):
-    out, err = inspect(capsys, reid_data / "msmt17_lists", as_json=True)
+    out, err = inspect(capsys, real_set(reid_data, "msmt17_lists"), as_json=True)
     report = json.loads(out)
     assert [split["images"] for split in report["splits"].values()] == [32621, 11659, 82161]
     assert len(report["skipped"]) == 32621 + 11659 + 82161

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support.dense_xqda import people
+from support.image_trees import real_set
 
 from dist_reid import XQDA, UserError
 from dist_reid.commands import xqda as job
@@ -189,7 +190,7 @@ assert not {{"torch", "ray", "deepspeed"}} & set(sys.modules)
 
 
 def test_viper_follows_liaos_splits(reid_data):
-    _, splits = choose_splits(DataConfig(path=str(reid_data / "VIPeR")))
+    _, splits = choose_splits(DataConfig(path=str(real_set(reid_data, "VIPeR"))))
     assert {608, 451, 122} <= set(splits[0].train.identities)
     for split in splits:
         assert (len(split.train), len(split.query), len(split.gallery)) == (632, 316, 316)
@@ -197,7 +198,7 @@ def test_viper_follows_liaos_splits(reid_data):
 
 
 def test_viper_accuracy(run, reid_data):
-    results = run(DataConfig(path=str(reid_data / "VIPeR")), METHODS)
+    results = run(DataConfig(path=str(real_set(reid_data, "VIPeR"))), METHODS)
     rank1 = {method: 100 * scores["rank1"] for method, scores in results.items()}
     assert rank1["xqda"] == pytest.approx(40.0, abs=1)  # Liao's published figure
     assert rank1["reference-norm"] >= 41 and rank1["csls"] >= 44 and rank1["sinkhorn"] >= 49

@@ -103,3 +103,20 @@ def test_a_partial_load_lists_the_keys(tmp_path):
 def test_other_contents_are_refused(tmp_path, contents, message):
     with pytest.raises(UserError, match=message):
         load_model(saved(tmp_path, contents))
+
+
+@pytest.mark.parametrize("grid", [(21, 21), (18, 9), (22, 11), (21, 10)])
+def test_overlapping_patches_are_refused_unless_the_size_rules_them_out(tmp_path, grid):
+    size = 16 * grid[0], 16 * grid[1]
+    path = saved(tmp_path, flat_vit(input_size=size))
+    for given in None, (256, 256):
+        with pytest.raises(UserError, match=r"with a stride of 1[124]\. Overlapping"):
+            load_model(path, input_size=given)
+    assert load_model(path, input_size=size).spec.input_size == size
+
+
+def test_what_is_assumed_is_printed(tmp_path, capsys):
+    neck = prefixed("bottleneck.", tiny_network().neck.state_dict())
+    load_model(saved(tmp_path, flat_vit() | neck))
+    said = capsys.readouterr().err
+    assert all(fact in said for fact in ("64 x 32", "deviation 0.5", "after the neck"))

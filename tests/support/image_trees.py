@@ -3,6 +3,7 @@
 import zlib
 
 import numpy as np
+import pytest
 from PIL import Image
 
 
@@ -20,3 +21,9 @@ def write_images(root, paths):
 
 def counts(dataset):
     return len(dataset.train), len(dataset.query), len(dataset.gallery)
+
+
+def real_set(reid_data, name):
+    if not (reid_data / name).is_dir():
+        pytest.skip(f"REID_DATA holds no {name}")
+    return reid_data / name

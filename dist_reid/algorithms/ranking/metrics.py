@@ -10,6 +10,7 @@ from dist_reid.algorithms.arrays import Array, as_labels, check_same_width, unit
 from dist_reid.algorithms.ranking.matches import RankMetrics, Truth, score_matches, summarize
 from dist_reid.errors import UserError
 from dist_reid.ops.match_ranks import match_ranks_by_cosine
+from dist_reid.ops.search import Backend
 
 __all__ = ["RankMetrics", "match_queries", "rank_metrics", "score_rankings", "summarize"]
 
@@ -25,12 +26,14 @@ def rank_metrics(
     gallery_cameras: Any = None,
     *,
     rerank: bool = False,
+    backend: Backend = "auto",
 ) -> RankMetrics:
     """Rank the gallery for each query by cosine, ties by index, and score the rankings.
 
     Identities and cameras are numbers or strings. Gallery images with both the query's identity
     and its camera are left out; without cameras, none is. Queries that are left without a match
-    are skipped and counted. `rerank` uses k-reciprocal re-ranking (Zhong et al., CVPR 2017).
+    are skipped and counted. `rerank` uses k-reciprocal re-ranking (Zhong et al., CVPR 2017),
+    whose neighbours `backend` finds.
     """
     gallery_rows = unit_rows(gallery, "gallery")
     query_rows = unit_rows(query, "query").to(gallery_rows.device)
@@ -46,17 +49,19 @@ def rank_metrics(
             "No query has a match: none of the queries' identities occurs in the gallery. "
             "Check that both use the same names or numbers."
         )
-    return score_rankings(query_rows, gallery_rows, truth, rerank=rerank)
+    return score_rankings(query_rows, gallery_rows, truth, rerank=rerank, backend=backend)
 
 
-def score_rankings(query: Tensor, gallery: Tensor, truth: Truth, *, rerank: bool) -> RankMetrics:
+def score_rankings(
+    query: Tensor, gallery: Tensor, truth: Truth, *, rerank: bool, backend: Backend = "auto"
+) -> RankMetrics:
     """The scores of unit rows."""
     if rerank:
         from dist_reid.algorithms.ranking.reranking import (
             match_reranked,  # spares the rest SciPy's import
         )
 
-        return summarize(match_reranked(query, gallery, truth))
+        return summarize(match_reranked(query, gallery, truth, backend))
     return summarize(match_queries(query, gallery, truth))
 
 

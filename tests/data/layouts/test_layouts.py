@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.image_trees import counts, write_images
+from support.image_trees import counts, real_set, write_images
 
 from dist_reid.config import DataConfig
 from dist_reid.data.layouts import list_images, load_dataset, load_labelled
@@ -148,5 +148,18 @@ def test_bad_paths(tmp_path, people):
 
 
 def test_the_lions(reid_data):
-    assert counts(load(reid_data / "lions")) == (740, 0, 0)
-    assert counts(load(reid_data / "lions", folders="identity")) == (594, 146, 146)
+    assert counts(load(real_set(reid_data, "lions"))) == (740, 0, 0)
+    assert counts(load(real_set(reid_data, "lions"), folders="identity")) == (594, 146, 146)
+
+
+@pytest.mark.parametrize(("share", "tested"), [(0, 0), (0.01, 1), (1 / 3, 2), (0.99, 5)])
+def test_the_share_that_is_held_out(people, share, tested):
+    assert len(load(people, folders="identity", held_out=share).gallery) == 4 * tested
+
+
+def test_splits_may_lie_within_the_identities(tmp_path):
+    write_images(
+        tmp_path, [f"{name}/{split}/1.png" for name in "ab" for split in ("train", "test")]
+    )
+    data = load(tmp_path, folders="identity")
+    assert data.train.text("identity") == data.query.text("identity") == ["a", "b"]

@@ -121,3 +121,40 @@ def test_unknown_columns_are_named(tmp_path, capsys):
 def test_mistakes_are_located(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
         load_dataset(write(tmp_path, text))
+
+
+def test_the_usual_other_names_are_read_and_doubtful_ones_asked_for(tmp_path, capsys):
+    images = list_images(write(tmp_path, "File Name,ID,CamID,track_id,video\n1.jpg,7,a,3,x\n"))
+    labels = [images.text(name) for name in ("identity", "camera", "track", "recording")]
+    assert labels == [None, ["a"], ["3"], ["x"]]
+    assert "If id holds identities, rename it to identity" in capsys.readouterr().err
+
+
+def test_the_outputs_of_other_commands_are_read_without_complaint(tmp_path, capsys):
+    images = list_images(
+        write(tmp_path, "path,cluster,name,probability\n1.jpg,-1,,1\n2.jpg,0,Jo,1")
+    )
+    assert (images.text("cluster"), images.text("name")) == (["", "0"], ["", "Jo"])
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "columns", ["x,y,w,h", "Left,Top,Width,Height", "x_min,y_min,x_max,y_max", "bbox"]
+)
+def test_boxes_are_for_crop(tmp_path, columns):
+    with pytest.raises(UserError, match="dist-reid crop"):
+        load_dataset(write(tmp_path, f"path,{columns}\n1.jpg,1\n"))
+
+
+def test_a_folder_is_labelled_by_the_manifest_that_crop_left(tmp_path, capsys):
+    write_images(tmp_path, ["a/1.jpg", "a/2.jpg", "added.jpg"])
+    rows = "path,camera,track,frame\na/1.jpg,a,1,5\na/2.jpg,a,2,5\na/deleted.jpg,a,2,6\n"
+    (tmp_path / "manifest.csv").write_text(rows)
+    folder = DataConfig(path=str(tmp_path))
+    for images in load_dataset(folder).train, list_images(folder):
+        assert images.paths == ("a/1.jpg", "a/2.jpg", "added.jpg")
+        assert (images.tracks.tolist(), images.frames.tolist()) == ([0, 1, -1], [0, 0, -1])
+    said = capsys.readouterr().err
+    assert "a/deleted.jpg" in said and "added.jpg" in said
+    (tmp_path / "manifest.csv").write_text("path,identity\na/1.jpg,Jo\n")
+    assert list_images(folder).identities is None

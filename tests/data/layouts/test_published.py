@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.image_trees import counts, write_images
+from support.image_trees import counts, real_set, write_images
 
 from dist_reid.config import DataConfig
 from dist_reid.data.layouts import list_images, load_dataset
@@ -136,8 +136,21 @@ def test_listing_a_set_or_one_of_its_folders_gives_cameras(tmp_path):
     ],
 )
 def test_real_sets(reid_data, folder, layout, images, identities, cameras):
-    data = load(reid_data / folder)
+    data = load(real_set(reid_data, folder))
     assert (data.layout, counts(data)) == (layout, images)
     assert len(np.unique(data.train.identities)) == identities
     assert len(np.unique(data.train.cameras)) == cameras
     assert set(data.query.identities) <= set(data.gallery.identities) - set(data.train.identities)
+
+
+def test_a_renamed_split_keeps_its_cameras_and_junk(tmp_path):
+    write_set(tmp_path, ("bounding_box_train", "Query", "gallery"))
+    data = load(write_images(tmp_path, ["gallery/-1_c1s1_000100_01.jpg"]))
+    assert counts(data) == (8, 3, 6)
+    assert data.gallery.text("camera") == ["1", "2"] * 3
+
+
+def test_repacked_msmt17_counts_its_test_identities_afresh(tmp_path):
+    paths = [f"{top}/0001_c{camera}_0000.jpg" for top in MARKET for camera in range(1, 16)]
+    data = load(write_images(tmp_path, paths))
+    assert set(data.train.identities).isdisjoint(data.query.identities)
