@@ -100,7 +100,7 @@ def _encoded(sequence: Path) -> Path:
     if not file.exists():
         with atomic_write(file) as partial_file, av.open(partial_file, "w") as container:
             stream = container.add_stream("libx264", 30, options={"preset": "veryfast"})
-            stream.width, stream.height = 1920, 1080
+            stream.codec_context.width, stream.codec_context.height = 1920, 1080
             for frame in sorted(sequence.glob("img1/*.jpg")):
                 container.mux(stream.encode(av.VideoFrame.from_image(Image.open(frame))))
             container.mux(stream.encode())

@@ -31,13 +31,14 @@ def write_video(path, pictures, codec="libx264", *, rate=25, rotation=0, muxing=
     pictures = map(picture, range(pictures)) if isinstance(pictures, int) else pictures
     with av.open(path, "w", container_options=muxing or {}) as container:
         stream = container.add_stream(codec, rate, options={"qmax": "12"} | options)
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        encoder = stream.codec_context
+        encoder.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if rotation:
             stream.set_display_rotation(rotation)
         for position, pixels in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(np.rot90(pixels, -rotation // 90).copy(), "rgb24")
             if not position:
-                stream.width, stream.height = frame.width, frame.height
+                encoder.width, encoder.height = frame.width, frame.height
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path

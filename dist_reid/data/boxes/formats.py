@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from bs4 import UnicodeDammit
 
-from dist_reid.data.tables import Row, read_table
+from dist_reid.data.tables import Row, read_table, read_text
 from dist_reid.errors import UserError
 
 SUFFIXES = (".txt", ".csv", ".tsv", ".json")
@@ -98,14 +97,6 @@ def read_boxes(file: Path) -> np.ndarray:
     if len(first) >= 5 and max(first[1:5]) <= _LARGEST_SHARE:
         return np.fromiter(_yolo(file, lines), BOXES)
     return _mot(file, lines)
-
-
-def read_text(file: Path) -> str:
-    try:
-        text = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
-    except OSError as error:
-        raise UserError(f"Cannot read {file}: {error.strerror}.") from error
-    return re.sub(r"\r\n?", "\n", text or "")
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:

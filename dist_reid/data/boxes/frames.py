@@ -4,7 +4,6 @@ import threading
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 from av.video import VideoFrame
 from av.video.reformatter import VideoReformatter
@@ -12,7 +11,7 @@ from PIL import ExifTags, Image
 
 from dist_reid.console import printable, say
 from dist_reid.data.boxes.recordings import Recording
-from dist_reid.data.images import MAX_PIXELS, Unreadable, decode, read_file
+from dist_reid.data.images import Unreadable, decode, read_file
 from dist_reid.errors import UserError
 
 UNREADABLE = "in an unreadable frame"
@@ -20,13 +19,10 @@ _TURNED = (5, 6, 7, 8)  # The EXIF orientations that swap width and height.
 
 
 class _Tools(threading.local):
-    """Each thread's own, since they take longer to set up than a small frame takes to convert."""
+    """Each thread's own, since it takes longer to set up than a small frame takes to convert."""
 
     def __init__(self) -> None:
         self.converter = VideoReformatter()
-        self.jpeg = av.CodecContext.create("mjpeg", "r")
-        self.jpeg.thread_count = 1
-        self.jpeg.options = {"err_detect": "explode"}
 
 
 _tools = _Tools()
@@ -68,7 +64,7 @@ def open_frame(frame: VideoFrame | Path, size: tuple[int, int], name: str) -> Im
     """
     if isinstance(frame, VideoFrame) and frame.is_corrupt:
         raise Unreadable("a frame is damaged")
-    image = _read_image(frame) if isinstance(frame, Path) else _to_image(frame)
+    image = decode(read_file(frame)) if isinstance(frame, Path) else _to_image(frame)
     if image.size != size:
         raise UserError(
             f"The frames of {name} change from {size[0]} x {size[1]} pixels to {image.width} x"
@@ -88,28 +84,8 @@ def _image_size(file: Path) -> tuple[int, int]:
     return decode(read_file(file)).size
 
 
-def _read_image(file: Path) -> Image.Image:
-    data = read_file(file)
-    # FFmpeg decodes a plain JPEG about three times as fast as Pillow does.
-    if data.endswith(b"\xff\xd9") and _is_plain_jpeg(file):
-        try:
-            return _to_image(_tools.jpeg.decode(av.Packet(data))[0])
-        except (av.FFmpegError, IndexError):
-            pass  # Pillow reads it, or says why not.
-    return decode(data)
-
-
-def _is_plain_jpeg(file: Path) -> bool:
-    try:
-        with Image.open(file, formats=["JPEG"]) as image:
-            upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-            return upright and image.mode == "RGB" and image.width * image.height <= MAX_PIXELS
-    except (OSError, Image.DecompressionBombError):
-        return False
-
-
 def _to_image(frame: VideoFrame) -> Image.Image:
-    plane: Any = _tools.converter.reformat(frame, format="rgb0").planes[0]
+    plane: Any = _tools.converter.reformat(frame, format="rgb0", threads=1).planes[0]
     size = (plane.width, plane.height)
     # With four bytes to a pixel, Pillow uses this memory without a copy.
     image = Image.frombuffer("RGBX", size, plane, "raw", "RGBX", plane.line_size, 1)

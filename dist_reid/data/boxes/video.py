@@ -49,7 +49,7 @@ def is_video(name: str) -> bool:
 def index_video(path: Path) -> VideoIndex:
     """Read a video's packets without decoding any but the first."""
     with _opened(path) as (container, stream):
-        if stream.width * stream.height > MAX_PIXELS:
+        if stream.codec_context.width * stream.codec_context.height > MAX_PIXELS:
             raise UserError(f"{path} has frames larger than the limit of {MAX_PIXELS:,} pixels.")
         trusted = stream.codec_context.name in _INDEXED_CODECS
         trusted &= not _INDEXED_CONTAINERS.isdisjoint(container.format.name.split(","))
@@ -171,11 +171,11 @@ def _opened(path: Path, threads: int = 1) -> Iterator[tuple[InputContainer, Vide
     try:
         # A playlist with a video's suffix must not reach the network.
         options = {"protocol_whitelist": "file"}
-        with av.open(path, container_options=options, metadata_errors="replace") as container:
+        with av.open(path, container_options=options) as container:
             stream = container.streams.best("video")
             if not isinstance(stream, VideoStream) or stream.codec_context is None:
                 raise UserError(f"{path} holds no video that can be decoded. Leave it out.")
-            stream.thread_type, stream.thread_count = "AUTO", threads
+            stream.codec_context.thread_type, stream.codec_context.thread_count = "AUTO", threads
             yield container, stream
     except av.FFmpegError as error:
         raise UserError(

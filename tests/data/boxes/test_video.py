@@ -75,3 +75,10 @@ def test_a_file_that_is_no_video_is_named(tmp_path, contents):
     (tmp_path / "a.mp4").write_bytes(contents)
     with pytest.raises(UserError, match=r"a\.mp4 as a video"):
         index_video(tmp_path / "a.mp4")
+
+
+def test_tags_in_another_encoding_do_not_stop_it(tmp_path):
+    file = write_video(tmp_path / "a.mp4", 3)
+    assert b"VideoHandler" in file.read_bytes()
+    file.write_bytes(file.read_bytes().replace(b"VideoHandler", "Vidéo caméra".encode("cp1252")))
+    assert index_video(file).count == 3
