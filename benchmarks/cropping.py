@@ -21,16 +21,18 @@ def cases() -> list[Case]:
         )
         for video in (False, True)
         for every, kept in [(None, "thinned"), (1, "every frame")]
-    ]
+    ] + [Case("cropping", "the same video ten times over, thinned", partial(_ours, True, None, 10))]
 
 
-def _ours(video: bool, every: int | None):
+def _ours(video: bool, every: int | None, repeats: int = 1):
     from dist_reid.commands.crop import run_crop
     from dist_reid.console import console
     from dist_reid.data.boxes.selection import Rules
 
     console.quiet = True
     scratch, (source, boxes) = tempfile.TemporaryDirectory(), _inputs(video)
+    if repeats > 1:
+        source, boxes = _repeated(source, boxes, repeats, Path(scratch.name))
 
     def crop() -> None:
         out = Path(tempfile.mkdtemp(dir=scratch.name))
@@ -105,3 +107,22 @@ def _encoded(sequence: Path) -> Path:
                 container.mux(stream.encode(av.VideoFrame.from_image(Image.open(frame))))
             container.mux(stream.encode())
     return file
+
+
+def _repeated(video: Path, boxes: Path, repeats: int, folder: Path) -> tuple[Path, Path]:
+    """A longer video of the same packets, and its boxes."""
+    import av
+
+    with av.open(folder / video.name, "w") as out, (folder / boxes.name).open("w") as lines:
+        for repeat in range(repeats):
+            with av.open(video) as source:
+                stream = source.streams.video[0]
+                copy = out.streams[0] if repeat else out.add_stream_from_template(stream)
+                for packet in (packet for packet in source.demux(stream) if packet.size):
+                    packet.pts += repeat * stream.duration
+                    packet.dts += repeat * stream.duration
+                    packet.stream = copy
+                    out.mux(packet)
+                for frame, rest in (line.split(",", 1) for line in boxes.read_text().split()):
+                    lines.write(f"{int(frame) + repeat * stream.frames},{rest}\n")
+    return folder / video.name, folder / boxes.name

@@ -69,7 +69,9 @@ _COLUMNS = {
 }
 _SHAPES = (("x", "y", "x2", "y2"), ("x", "y", "w", "h"), ("cx", "cy", "w", "h"))
 _SEPARATOR = re.compile(r"\s*[,;|]\s*|\s+")
-_NUMBERS_ONLY = re.compile(r"[-+.,;|\deE \t]*\d[-+.,;|\deE \t]*")
+_NUMBER = re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?")
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # But not a spreadsheet's #DIV/0!
+_QUOTED_CELL = re.compile(r'"(-?\d+,[\d.]+)",|,"(-?\d+,[\d.]+)"')
 _NO_VALUE = {"", "-1", "-1.0", "n/a", "na", "nan", "none", "null"}
 _LARGEST = 1e12
 _LARGEST_SHARE = 2  # Coordinates that all stay below this are not in pixels.
@@ -91,24 +93,33 @@ def read_boxes(file: Path) -> np.ndarray:
         return np.fromiter(_coco(file, text), BOXES)
     lines: Iterator[tuple[int, str]] = dropwhile(_is_title, _lines(text))
     start = next(lines, start)
-    if not _NUMBERS_ONLY.fullmatch(start[1]):
+    if not _is_row(start[1]):
         return _csv(file)
     first, lines = _numbers(file, *start), chain([start], lines)
     if len(first) >= 5 and max(first[1:5]) <= _LARGEST_SHARE:
         return np.fromiter(_yolo(file, lines), BOXES)
-    return _mot(file, lines)
+    return _mot(file, lines, len(first))
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     """Each line that holds a value and is no comment, with its number."""
-    for number, line in enumerate(re.finditer(r".*\n?", text), 1):
-        if (values := line[0].replace('"', "").strip(",;| \t\n")) and values[0] != "#":
+    for number, match in enumerate(re.finditer(r".*\n?", text), 1):
+        line = match[0]
+        if '"' in line and not _QUOTED_CELL.search(line):  # "1,020" must not become two values.
+            line = line.replace('"', "")
+        if (values := line.strip(",;| \t\n")) and not _COMMENT.match(values):
             yield number, values
+
+
+def _is_row(line: str) -> bool:
+    """Mostly numbers, so that a row with a bad value is not taken for a header or a title."""
+    cells = _SEPARATOR.split(line)
+    return 2 * sum(_NUMBER.fullmatch(cell) is not None for cell in cells) > len(cells)
 
 
 def _is_title(line: tuple[int, str]) -> bool:
     """Text with too few cells to be a header."""
-    return not _NUMBERS_ONLY.fullmatch(line[1]) and len(re.split(r"[,;|\t]", line[1])) < 4
+    return not _is_row(line[1]) and len(re.split(r"[,;|\t]", line[1])) < 4
 
 
 def _numbers(file: Path, number: int, line: str) -> list[float]:
@@ -123,7 +134,7 @@ def _numbers(file: Path, number: int, line: str) -> list[float]:
     raise UserError(f"{file}, line {number}: {line[:60]!r} is not a row of numbers. Correct it.")
 
 
-def _mot(file: Path, lines: Iterator[tuple[int, str]]) -> np.ndarray:
+def _mot(file: Path, lines: Iterator[tuple[int, str]], width: int) -> np.ndarray:
     def boxes() -> Iterator[Box]:
         for number, line in lines:
             values = _numbers(file, number, line)
@@ -131,6 +142,11 @@ def _mot(file: Path, lines: Iterator[tuple[int, str]]) -> np.ndarray:
                 raise UserError(
                     f"{file}, line {number}: MOT text starts with frame, track, left, top, width"
                     f" and height, and {line[:60]!r} does not. Other tables need a header."
+                )
+            if len(values) != width:
+                raise UserError(
+                    f"{file}, line {number}: it has {len(values)} values, and the first row has"
+                    f" {width}. Fill in the one that is missing."
                 )
             frame, track, x, y, w, h, *rest = values
             yield Box(
@@ -176,15 +192,17 @@ def _coco(file: Path, text: str) -> Iterator[Box]:
     try:
         data = json.loads(text)
         images = {image["id"]: image for image in data["images"]}
-        categories = {entry["id"]: entry["name"] for entry in data.get("categories", [])}
+        categories = {one["id"]: one.get("name", one["id"]) for one in data.get("categories", [])}
         for annotation in data["annotations"]:
             if not annotation.get("bbox") or annotation.get("iscrowd"):
                 continue
             image = images[annotation["image_id"]]
             fields = (annotation.get("attributes") or {}) | annotation
             x, y, w, h = map(float, annotation["bbox"])
+            if not math.isfinite(x + y + w + h):
+                raise ValueError(f"a bbox is {annotation['bbox']}")
             # Kept as shares, the boxes also fit a copy of the image at another size.
-            width, height = image.get("width"), image.get("height")
+            width, height = float(image.get("width") or 0), float(image.get("height") or 0)
             across, down = (width, height) if width and height else (1, 1)
             yield Box(
                 (x / across, y / down, (x + w) / across, (y + h) / down),
@@ -195,7 +213,7 @@ def _coco(file: Path, text: str) -> Iterator[Box]:
                 identity=_label(_first(fields, "identity", "individual", "name")),
                 camera=_label(_first(image, "camera", "location")),
                 category=_label(categories.get(fields.get("category_id"), "")),
-                confidence=float(fields.get("score", math.nan)),
+                confidence=math.nan if fields.get("score") is None else float(fields["score"]),
                 frame_size=(width, height) if width and height else (0, 0),
             )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

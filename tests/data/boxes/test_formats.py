@@ -23,6 +23,9 @@ def read(tmp_path):
         "3,7,20.5,30,40,50,0.5,-1,-1,-1\n",
         "\r\n3.0 7.0 20.5 30 40 50 0.5\r\n\r\n",
         "# by a tracker\n3;7;20,5;30;40;50;0,5;;\n;;;\n",
+        '"3,7,20.5,30,40,50,0.5"\n',
+        '"3","7","20.5","30","40","50","0.5"\n',
+        '3;7;"20,5";30;40;50;"0,5"\n',
         "Gate, Monday\n\n3,7,20.5,30,40,50,0.5\n",
         "frame,id,bb_left,bb_top,bb_width,bb_height,conf\n3,7,20.5,30,40,50,0.5",
         "Gate\n\nFrame;Track ID;X;Y;W;H;Score\n3;7.0;20,5;30;40;50;0,5",
@@ -56,10 +59,10 @@ def test_the_ninth_value_is_visibility_only_in_ground_truth(read):
 def test_coco_keeps_names_tracks_and_classes(read):
     annotation = {"image_id": 4, "bbox": [25, 0, 50, 25], "category_id": 1}
     data = {
-        "images": [{"id": 4, "file_name": "a/b.jpg", "width": 100, "height": 50}],
+        "images": [{"id": 4, "file_name": "a/b.jpg", "width": "100", "height": 50}],
         "categories": [{"id": 1, "name": "lion"}],
         "annotations": [
-            annotation | {"name": "Asha", "attributes": {"track_id": 0}},
+            annotation | {"name": "Asha", "score": None, "attributes": {"track_id": 0}},
             annotation | {"iscrowd": 1},
         ],
     }
@@ -79,6 +82,14 @@ def test_coco_keeps_names_tracks_and_classes(read):
         ("1,1,9,9,40,50\n\n2,1,9,x,40,50", "line 3"),
         ("1,1,9,9,40,50\n2,1,9,nan,40,50", "line 2"),
         ("1,1,9,9,40,50\n2,1,9", "line 2: MOT text"),
+        (",1,9,9,40,50,1\n2,1,9,9,40,50,1", "7 values, and the first row has 6"),
+        ("#DIV/0!,1,9,9,40,50\n2,1,9,9,40,50", "line 1"),
+        ('1,1,"1,020",9,40,50', "line 1"),
+        ("0 nan .5 .1 .2\n0 .5 .5 .1 .2", "line 1"),
+        (
+            '{"images": [{"id": 1}], "annotations": [{"image_id": 1, "bbox": [NaN, 1, 2, 3]}]}',
+            "bbox",
+        ),
         ("0 .1 .1 .2 .1 .2 .2 .1 .2", "Masks"),
         ('{"images": []}', "'annotations' is missing"),
         ("frame,x,y,w\n1,2,3,4", "no column named h"),
