@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from support.cases import Photographer, write_cases
 from support.runs import checkpoints, metrics
 from support.tiny_models import tiny_model_file
@@ -16,6 +17,7 @@ from dist_reid import Encoder, UserError, cli, fit, load_config, rank_metrics
 from dist_reid.config import DataConfig
 from dist_reid.data.layouts import list_images, load_dataset
 from dist_reid.data.layouts.first_release import load_as_first_release
+from dist_reid.data.store import open_store
 
 IDENTITIES = "data.folders=identity"
 CAMERAS = r"data.pattern=c(?P<camera>\d)_"
@@ -179,6 +181,36 @@ def test_deep_images_are_the_same_picture(cases, model, command):
     assert cosines == pytest.approx([1] * 4, abs=1e-4)
 
 
+def test_every_command_sees_deep_images_as_their_plain_twins(crops, model, command, tmp_path):
+    def results(name, formats):
+        data, out = tmp_path / name, tmp_path / f"{name}-out"
+        for number, file in enumerate(sorted(crops.glob("[1-4]/*"))):
+            suffix, deepen = formats[number % len(formats)]
+            (folder := data / file.parent.name).mkdir(parents=True, exist_ok=True)
+            grey = np.asarray(Image.open(file).convert("L")) | 1
+            grey[0] = 255  # Without a bright sample, the sensor's depth is unknown.
+            Image.fromarray(deepen(grey)).save(folder / f"{file.stem}.{suffix}")
+        command("embed", model, data, "--out", out / "e.npz")
+        command("cluster", model, data, "--out", out / "c.csv")
+        xqda = command("xqda", "--data", data, "--out", out, IDENTITIES, "--json").out
+        score = command("evaluate", model, "--data", data, IDENTITIES, "--json").out
+        (record,) = metrics(train(data, out / "run", IDENTITIES))
+        return (
+            np.load(out / "e.npz")["embeddings"].tolist(),
+            [line.split(",")[1] for line in (out / "c.csv").read_text().splitlines()],
+            [json.loads(text)["mean_ap"] for text in (xqda, score)],
+            (record["loss"], record["mean_ap"]),
+        )
+
+    deep = [
+        ("png", lambda grey: np.uint16(grey) << 2),
+        ("pgm", lambda grey: np.uint16(grey) << 4),
+        ("jp2", lambda grey: np.uint16(grey) << 6),
+        ("tif", lambda grey: np.float32(grey / 255)),
+    ]
+    assert results("deep", deep) == results("plain", [("png", np.uint8)])
+
+
 def test_what_a_run_trained_on_is_scored_only_on_request(crops, tmp_path, evaluate):
     run = train(crops, tmp_path / "run")
     with pytest.raises(UserError, match=IDENTITIES):
@@ -212,6 +244,12 @@ def test_a_runs_data_is_read_as_the_run_read_it(labelled_run, cases, crops, eval
         assert result["protocol"]["fingerprint"] == record["protocol"]["fingerprint"]
     assert evaluate(labelled_run, crops, "data.pattern=")["rank1"] > record["rank1"]
     assert "Open set: 12 queries against 48" in (labelled_run / "report.html").read_text()
+
+
+def test_xqda_too_reads_a_runs_data_as_the_run_did(labelled_run, crops, command, tmp_path):
+    out = command("xqda", "--data", crops, "--model", labelled_run, "--out", tmp_path, "--json").out
+    protocol = json.loads(out)["protocol"]
+    assert (protocol["set"], protocol["never_matches_own"]) == ("open", ["copy", "camera"])
 
 
 def test_a_warm_start_remembers_the_earlier_run(labelled_run, crops, tmp_path):
@@ -293,3 +331,14 @@ def test_the_cache_is_private_and_drops_deleted_pictures(crops, tmp_path, monkey
     (crops / "4/c1_0.png").unlink()
     inspect(crops / "4")
     assert not [*entries.glob("*/pixels.u8")]
+
+
+def test_the_cache_drops_pictures_that_a_manifest_listed_elsewhere(crops, tmp_path, monkeypatch):
+    monkeypatch.setenv("DIST_REID_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "lists").mkdir()
+    (file := tmp_path / "lists/a.csv").write_text("path\n../crops/1/c1_0.png\n../crops/2/c1_0.png")
+    open_store(list_images(DataConfig(path=str(file))), (8, 8), cache_gb=1, skip_unreadable=False)
+    for remaining in 1, 0:
+        list_images(DataConfig(path=str(crops)))
+        assert len([*tmp_path.glob("cache/images/*/pixels.u8")]) == remaining
+        (crops / "1/c1_0.png").unlink(missing_ok=True)

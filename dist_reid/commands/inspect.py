@@ -18,15 +18,15 @@ from dist_reid.data.store import check_images, most_skipped
 from dist_reid.evaluation.protocol import choose_protocol
 
 _EXAMPLES = 3
-_UNSCORED = "test image that the score leaves out"
+_UNSCORED = "test image that was trained on, or whose identity was"
 
 
-def inspect_data(settings: DataConfig, *, as_json: bool) -> None:
+def inspect_data(settings: DataConfig, *, as_json: bool, include_trained: bool = False) -> None:
     """Decode every image, and print the splits' counts and what is skipped."""
     listing = read_listing(settings)
     images, failed = check_images(listing.images())
     dataset = split_images(listing, images, settings)
-    protocol = choose_protocol(dataset)
+    protocol = choose_protocol(dataset, include_trained=include_trained)
     splits = {"train": dataset.train, "query": protocol.query, "gallery": protocol.gallery}
     unreadable = dict(failed)
     refusal = protocol.why_unscorable()
@@ -84,7 +84,12 @@ def _advice(dataset: Dataset, refusal: str | None, settings: DataConfig) -> list
     elif not dataset.presplit and not settings.validation_identities:
         notes.append(
             f"The data has no split, so data.held_out keeps {settings.held_out:.0%} of its"
-            " identities for scoring."
+            " identities for scoring. With data.held_out=0, all are trained on."
+        )
+    if not refusal and dataset.query.cameras is None and dataset.query.tracks is None:
+        notes.append(
+            "If these are frames of videos, neighbouring frames will flatter the score. Name the"
+            " tracks, with a group in data.pattern or a manifest's column."
         )
     tracks, identities = dataset.train.tracks, dataset.train.identities
     if tracks is not None and identities is not None:

@@ -15,6 +15,7 @@ from dist_reid.data.images import read_images
 from dist_reid.data.sets import Dataset, ImageSet
 from dist_reid.data.store import REMEDY, check_images, describe_unreadable, with_digests
 from dist_reid.errors import UserError
+from dist_reid.evaluation.for_model import NOT_ON_RECORD, as_the_run
 from dist_reid.evaluation.protocol import Protocol, choose_protocol, with_note
 from dist_reid.evaluation.trained import Trained, read_trained
 from dist_reid.files import atomic_write
@@ -48,6 +49,9 @@ def run_xqda(
     for_model = [setting for setting in settings if "evaluation.include_trained" not in setting]
     if for_model and model is None:
         raise UserError(f"{for_model[0]} is a setting for a model. Add --model, or leave it out.")
+    trained = read_trained(model, data)
+    if model and trained and trained.is_at(data):
+        data = as_the_run(model, data, data.model_fields_set)
     origin, splits = choose_splits(data)
     images = images_of(splits)
     _check_limits(splits, len(images), methods, uses_lomo=model is None)
@@ -57,7 +61,7 @@ def run_xqda(
         check_output(file, file.suffix, command="xqda")
 
     include = load_config("default", settings).evaluation.include_trained
-    protocols = _protocols(splits, images, read_trained(model, data), include)
+    protocols = _protocols(splits, images, trained, include)
     splits = [
         replace(split, query=protocol.query, gallery=protocol.gallery)
         for split, protocol in zip(splits, protocols, strict=True)
@@ -71,6 +75,8 @@ def run_xqda(
 
     summaries = {method: summary(scores) for method, scores in results.items()}
     first = with_note(protocols[0], origin + (", of which this is the first" * (len(splits) > 1)))
+    if model and not trained:
+        first = with_note(first, NOT_ON_RECORD)
     named = {method: {**summaries[method], "protocol": first.as_dict()} for method in methods}
     text = json.dumps(named if len(methods) > 1 else named[methods[0]])
     if as_json:

@@ -29,7 +29,7 @@ MAX_IDLE_DAYS = 30
 MAX_TOTAL_BYTES = 128 * 10**9
 SPARE_BYTES = 2 * 10**9  # Left free for checkpoints.
 _INDEX = "index.json"
-_SOURCE = "source"  # The root, then each relative path, with NUL between them.
+_SOURCE = "source"  # A folder around all the images, their root and their paths, parted by NUL.
 _ENTRIES = f"{'[0-9a-f]' * 16}-*"
 _PATH_MAX = 4096
 _BLOCK = 512  # Files whose sizes and times one task asks for.
@@ -66,10 +66,10 @@ def drop_outdated(folder: Path) -> None:
     for entry in _entries_folder().glob(_ENTRIES):
         try:
             with (entry / _SOURCE).open("rb") as source:
-                root = os.fsdecode(source.read(_PATH_MAX).partition(b"\0")[0])
-            if not (folder.is_relative_to(root) or Path(root).is_relative_to(folder)):
+                around = Path(os.fsdecode(source.read(_PATH_MAX).partition(b"\0")[0]))
+            if not (folder.is_relative_to(around) or around.is_relative_to(folder)):
                 continue
-            paths = os.fsdecode((entry / _SOURCE).read_bytes()).split("\0")[1:]
+            _, root, *paths = os.fsdecode((entry / _SOURCE).read_bytes()).split("\0")
             if not entry.name.endswith(_state(root, paths)):
                 _remove(entry)
         except OSError:
@@ -106,8 +106,12 @@ def read_index(entry: Path) -> Index | None:
 
 
 def write_index(entry: Path, index: Index, images: ImageSet) -> None:
+    root = str(images.root.absolute())
+    # A manifest may list images outside its own folder.
+    outside = (os.path.normpath(f"{root}/{path}") for path in images.paths if path[:3] == "../")
+    around = os.path.commonpath([root, *outside])
     with atomic_write(entry / _SOURCE) as partial:
-        partial.write_bytes(os.fsencode("\0".join((str(images.root.absolute()), *images.paths))))
+        partial.write_bytes(os.fsencode("\0".join((around, root, *images.paths))))
     with atomic_write(entry / _INDEX) as partial:
         partial.write_text(index.model_dump_json())
 

@@ -1,6 +1,7 @@
 """From samples of more than 8 bits to 8, with their contrast intact."""
 
 import io
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFile
@@ -8,6 +9,12 @@ from PIL import Image, ImageFile
 _SENSOR_BITS = (8, 10, 12, 14, 16)
 _OUTLIERS = 0.002  # The share of samples at each end that may be dead or hot pixels.
 _FEWEST_LEVELS = 32
+# Told the other byte order, Pillow keeps the other byte. N, the machine's own, is L.
+_OTHER_BYTE = {
+    f"{bands};16{order}": f"{bands};16{other}"
+    for bands in ("RGB", "RGBA", "RGBX")
+    for order, other in ("BL", "LB", "NB")
+} | {"LA;16B": "RGBA"}  # Read as four bands, grey's low byte is the second.
 
 
 def to_8_bits(samples: np.ndarray) -> np.ndarray:
@@ -30,25 +37,32 @@ def to_8_bits(samples: np.ndarray) -> np.ndarray:
     return np.nan_to_num(values * scale + rounding).clip(0, 255).astype(np.uint8)
 
 
-def has_16_bit_colour(image: Image.Image) -> bool:
-    """Of a file that is opened but not yet loaded."""
-    if image.format not in ("PNG", "TIFF") or not image.mode.startswith("RGB"):
-        return False
+def low_bytes(image: Image.Image, contents: bytes) -> Image.Image | None:
+    """The low bytes of 16-bit colour, of which Pillow keeps the high. None for any other image.
+
+    Args:
+        image: Opened from `contents`, and not yet loaded.
+        contents: The file's.
+    """
+    if image.format not in ("PNG", "TIFF", "PPM") or not image.mode.startswith("RGB"):
+        return None
     assert isinstance(image, ImageFile.ImageFile)
-    return all(_raw_mode(tile.args).startswith(("RGB;16", "RGBA;16")) for tile in image.tile)
+    first = image.tile[0]
+    if first.codec_name == "ppm" and first.args == ("RGB", 65535):
+        # Pillow would round the high bytes, so these too are read as they are.
+        image.tile = [first._replace(codec_name="raw", args="RGB;16B")]
+    if not all(_raw_mode(tile.args) in _OTHER_BYTE for tile in image.tile):
+        return None
 
-
-def low_bytes(contents: bytes) -> Image.Image:
-    """Pillow keeps the high byte of 16-bit colour. Told the other byte order, it keeps the low."""
-    image = Image.open(io.BytesIO(contents))
-
-    def swapped(args: object) -> object:
-        mode = _raw_mode(args)
-        mode = mode[:-1] + ("L" if mode.endswith("B") else "B")  # N, the machine's own, is L.
+    def swapped(args: Any) -> Any:
+        mode = _OTHER_BYTE[_raw_mode(args)]
         return (mode, *args[1:]) if isinstance(args, tuple) else mode
 
-    image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]  # type: ignore[arg-type]
-    return image
+    low = Image.open(io.BytesIO(contents))
+    low.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]
+    if _raw_mode(first.args) == "LA;16B":
+        low.paste(low.getchannel("G").convert("RGBA"))
+    return low
 
 
 def _raw_mode(args: object) -> str:

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from dist_reid.data.depth import has_16_bit_colour, low_bytes, to_8_bits
+from dist_reid.data.depth import low_bytes, to_8_bits
 from dist_reid.data.resize import resize_into
 from dist_reid.errors import UserError
 
@@ -18,7 +18,7 @@ Source = str | os.PathLike[str] | Image.Image | np.ndarray
 MAX_PIXELS = 64_000_000
 MAX_FILE_BYTES = 600_000_000  # Holds MAX_PIXELS of uncompressed 16-bit RGBA.
 MAX_THREADS = 8  # More only queue for the interpreter's lock.
-_NAMED_AS_THEIR_SUFFIX = "dib qoi psd sgi dds blp icns pcx dcx xbm xpm msp"
+_NAMED_AS_THEIR_SUFFIX = "dib qoi psd dds blp icns pcx dcx xbm xpm msp gbr"
 # The raster formats that Pillow decodes itself, commonest first, with their suffixes. A file's
 # contents choose among them, whatever its suffix says.
 _SUFFIXES_OF = {
@@ -31,16 +31,21 @@ _SUFFIXES_OF = {
     "WEBP": "webp",
     "AVIF": "avif avifs",
     "JPEG2000": "jp2 j2k j2c jpc jpf jpx",
-    "FITS": "fits",
+    "FITS": "fits fit",
     "SUN": "ras",
+    "SGI": "sgi rgb rgba bw",
+    "FLI": "fli flc",
+    "PIXAR": "pxr",
+    "FTEX": "ftc ftu",
     **{suffix.upper(): suffix for suffix in _NAMED_AS_THEIR_SUFFIX.split()},
-    "TGA": "tga",  # It has no signature, and its first bytes can be an icon's.
+    "TGA": "tga icb vda vst",  # It has no signature, and its first bytes can be an icon's.
     "ICO": "ico",
+    "CUR": "cur",
 }
 _FORMATS = tuple(_SUFFIXES_OF)
 SUFFIXES = tuple(f".{suffix}" for suffixes in _SUFFIXES_OF.values() for suffix in suffixes.split())
 # Pictures that would need another library: phones', cameras' raw files, and others.
-_UNDECODABLE = "heic heif hif jxl jxr exr hdr dcm dng cr2 cr3 nef arw raf orf rw2 pef"
+_UNDECODABLE = "heic heif hif jxl jxr exr hdr pam dcm dng cr2 cr3 nef arw raf orf rw2 pef"
 UNDECODABLE_SUFFIXES = tuple(f".{suffix}" for suffix in _UNDECODABLE.split())
 
 
@@ -111,8 +116,8 @@ def decode(source: bytes | Image.Image) -> Image.Image:
         )
         if not 0 < image.width * image.height <= MAX_PIXELS:
             raise Unreadable(too_large if min(image.size) else "it has no pixels")
-        if isinstance(source, bytes) and has_16_bit_colour(image):
-            high, low = (np.asarray(_upright(part))[..., :3] for part in (image, low_bytes(source)))
+        if isinstance(source, bytes) and (rest := low_bytes(image, source)):
+            high, low = (np.asarray(_upright(part))[..., :3] for part in (image, rest))
             return Image.fromarray(to_8_bits(high.astype(np.uint16) << 8 | low))
         image = _upright(image)
         return image if image.mode == "RGB" else _to_rgb(image)
@@ -121,9 +126,17 @@ def decode(source: bytes | Image.Image) -> Image.Image:
     except Image.DecompressionBombError as error:
         raise Unreadable(too_large) from error
     except Image.UnidentifiedImageError as error:
-        raise Unreadable("not an image in a known format" if source else "empty file") from error
+        raise Unreadable(_why_unidentified(source)) from error
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         raise Unreadable(f"damaged ({error})") from error
+
+
+def _why_unidentified(contents: object) -> str:
+    if not contents:
+        return "empty file"
+    if isinstance(contents, bytes) and contents.startswith((b"II*\0", b"MM\0*", b"PF\n")):
+        return "damaged, or with samples that Pillow cannot decode, such as floating-point colour"
+    return "not an image in a known format"
 
 
 def _upright(image: Image.Image) -> Image.Image:

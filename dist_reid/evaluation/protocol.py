@@ -67,8 +67,9 @@ class Protocol:
                     " a column named identity."
                 )
             return (
-                "The data has no labelled test images. Add a test split, or hold identities out"
-                " with data.held_out or data.validation_identities=START:STOP."
+                "The data has no labelled test images. Add a test split, or hold identities out:"
+                " data.held_out=0.5 where there are no splits, data.validation_identities="
+                "START:STOP where there is a training split."
             )
         sources = self.sources()
         if self._has_match(sources):
@@ -183,6 +184,8 @@ def choose_protocol(
     known_identities = np.concatenate(known)
     if len(train) and not len(own_identities):
         notes.append("the training images have no identities to check against")
+    if not closed and (count := _tracks_in_both(train, query)):
+        notes.append(f"{count:,} test tracks have the numbers of unnamed training tracks")
 
     # A closed set's gallery is there to be known; only its queries must be new.
     sides = [query] if closed else [query, gallery]
@@ -206,6 +209,13 @@ def choose_protocol(
 
 def with_note(protocol: Protocol, note: str) -> Protocol:
     return replace(protocol, notes=(*protocol.notes, note))
+
+
+def _tracks_in_both(train: ImageSet, test: ImageSet) -> int:
+    """In a split that came with the data, these may be one object or a number used again."""
+    if train.tracks is None or test.tracks is None:
+        return 0
+    return len(np.intersect1d(train.tracks[_identities(train) < 0], test.tracks[test.tracks >= 0]))
 
 
 def _pictured(images: ImageSet, digests: np.ndarray) -> np.ndarray:

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from support.image_trees import noise
 
 from dist_reid.data.depth import to_8_bits
-from dist_reid.data.images import decode
+from dist_reid.data.images import Unreadable, decode
 
 PICTURE = noise(0, (40, 30))
 
 
-def png_of_16_bit_colour(samples):
+def png_of_16_bit_colour(samples, colour_type=2):
     """Pillow cannot write one."""
 
     def chunk(kind, body):
@@ -21,7 +21,7 @@ def png_of_16_bit_colour(samples):
             struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
         )
 
-    header = struct.pack(">IIBBBBB", *samples.shape[1::-1], 16, 2, 0, 0, 0)
+    header = struct.pack(">IIBBBBB", *samples.shape[1::-1], 16, colour_type, 0, 0, 0)
     rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples))
     return (
         b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
@@ -43,8 +43,16 @@ def tiff_of_16_bit_colour(samples, compress=False):
 def test_colour_of_any_depth_is_the_same_picture(bits):
     samples = PICTURE.astype(np.uint16) << bits - 8
     tiffs = (tiff_of_16_bit_colour(samples, compress) for compress in (False, True))
-    for contents in png_of_16_bit_colour(samples), *tiffs:
+    ppm = b"P6 30 40 65535\n" + samples.astype(">u2").tobytes()
+    for contents in png_of_16_bit_colour(samples), ppm, *tiffs:
         np.testing.assert_array_equal(decode(contents), PICTURE)
+    grey_and_alpha = png_of_16_bit_colour(samples[..., :2], colour_type=4)
+    np.testing.assert_array_equal(decode(grey_and_alpha), PICTURE[..., [0, 0, 0]])
+
+
+def test_floating_point_colour_is_named_as_the_cause():
+    with pytest.raises(Unreadable, match="floating-point colour"):
+        decode(b"PF\n30 40\n-1\n" + PICTURE.astype("<f4").tobytes())
 
 
 def test_a_hot_pixel_darkens_nothing():

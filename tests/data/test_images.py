@@ -13,7 +13,7 @@ from dist_reid.errors import UserError
 RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
 
 
-@pytest.mark.parametrize("suffix", ["png", "bmp", "webp", "tif", "ppm", "jp2", "tga", "qoi", "sgi"])
+@pytest.mark.parametrize("suffix", ["png", "bmp", "webp", "tif", "ppm", "jp2", "tga", "rgb", "qoi"])
 def test_lossless_formats_keep_their_pixels(tmp_path, suffix):
     Image.fromarray(noise(0)).save(tmp_path / f"a.{suffix}", lossless=True)
     np.testing.assert_array_equal(open_rgb(tmp_path / f"a.{suffix}"), noise(0))

@@ -74,13 +74,12 @@ def test_nothing_leaks_and_every_file_is_accounted_for(rows, as_manifest, labell
 
     if not protocol.closed_set:
         assert set(train.text("identity") or ()).isdisjoint(query.text("identity") or ())
-    if not as_manifest or len({row[0].split("/")[0] for row in rows}) > 1:
-        test_folders = tuple(f"{name}/" for name in TEST_FOLDERS)
-        assert not [p for p in train.paths if p.startswith(test_folders) and files[p] != "train"]
+    test_folders = tuple(f"{name}/" for name in TEST_FOLDERS)
+    assert not [p for p in train.paths if p.startswith(test_folders) and files[p] != "train"]
     assert all(files[path] in ("", "train") for path in train.paths)
     skipped = {entry["path"] for entry in json.loads(printed.getvalue())["skipped"]}
     used = {*train.paths, *query.paths, *gallery.paths}
-    assert used | skipped == files.keys()
+    assert used | skipped == files.keys() and used.isdisjoint(skipped)
 
 
 labels = st.lists(st.tuples(*[st.integers(0, 2)] * 3, st.integers(0, 4)), min_size=1, max_size=6)
@@ -121,6 +120,13 @@ def test_a_few_trained_identities_leave_an_open_set(tmp_path):
     protocol = protocol_of(write_images(tmp_path, paths), folders="identity")
     assert not protocol.closed_set and protocol.left_out == {"trained_identities": 2}
     assert protocol.gallery.text("identity") == list("ddee")
+
+
+def test_unnamed_training_tracks_in_a_given_split_are_pointed_out(tmp_path):
+    write_images(tmp_path, ["1.png", "2.png", "3.png"])
+    rows = "path,identity,track,split\n1.png,,7,train\n2.png,a,7,test\n3.png,a,8,test"
+    (tmp_path / "m.csv").write_text(rows)
+    assert "1 test tracks have the numbers of" in protocol_of(tmp_path / "m.csv").describe()
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from dist_reid.data.cache import drop_outdated
 from dist_reid.data.demo import demo_manifest
 from dist_reid.data.layouts import manifest, published
 from dist_reid.data.layouts.listing import Listing
+from dist_reid.data.layouts.split_names import UNUSED
 from dist_reid.data.layouts.splits import NOT_CHOSEN, split_images
 from dist_reid.data.layouts.trees import label_paths, read_tree
 from dist_reid.data.layouts.walk import UNDECODABLE, is_image, is_undecodable
@@ -91,7 +92,7 @@ def existing_path(settings: DataConfig) -> Path:
 def name_skipped(skipped: Iterable[Skipped]) -> None:
     """Say which pictures a command goes without, and why."""
     for reason, paths in by_reason(skipped).items():
-        if not reason.startswith((*_HARMLESS, NOT_CHOSEN, published.OUTSIDE)):
+        if not reason.startswith((*_HARMLESS, NOT_CHOSEN, UNUSED["extra test"])):
             names = ", ".join(map(printable, paths[:_EXAMPLES]))
             more = ", ...; `dist-reid inspect` lists all" if len(paths) > _EXAMPLES else ""
             say(f"Left out {len(paths):,} ({names}{more}): {reason}.", "yellow")
@@ -112,6 +113,7 @@ def _read_folder(folder: Path, settings: DataConfig) -> Listing:
     listing = manifest.with_crop_manifest(read_tree(folder, settings))
     if not settings.pattern and "camera" not in listing.columns:
         published.read_names(listing)
+    manifest.point_out_unused(listing)
     return listing
 
 

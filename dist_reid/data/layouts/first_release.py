@@ -33,9 +33,9 @@ def load_as_first_release(settings: DataConfig) -> Dataset:
     """The splits that release 0.1.0 made. What they leak is still kept out of any score."""
     path = existing_path(settings)
     if path.is_dir() and not settings.pattern and (listing := published.read_published(path)):
-        return split_images(listing, listing.images(), settings)
+        return split_images(listing, listing.images(), settings, first_release=True)
     listing = _tree(path, settings) if path.is_dir() else _manifest(path, settings)
-    return split_images(listing, _images(listing), settings, order=str)
+    return split_images(listing, _images(listing), settings, first_release=True)
 
 
 def _tree(root: Path, settings: DataConfig) -> Listing:

@@ -11,7 +11,7 @@ from dist_reid.data.layouts.split_names import split_named
 
 _PLACEHOLDER = re.compile(
     r"[-?\u2013\u2014]+|-1(\.0+)?|#?n/a|n\.a\.|<na>|\\n|nan?|none|null"
-    r"|unk|unknowns?|unidentified|unlabell?ed",
+    r"|unk|unknowns?|unidentified|unlabell?ed|unassigned|new[_ ](whale|individual)",
     re.IGNORECASE,
 )
 _NAMES_LIKE_PLACEHOLDERS = ("Na", "Nan")

@@ -3,7 +3,9 @@
 import os
 import posixpath
 import re
+import shlex
 import unicodedata
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from dist_reid.errors import UserError
 
 CROP_MANIFEST = "manifest.csv"
 SUFFIXES = (".csv", ".tsv", ".txt")
+_LISTS_TRIED = 4
 _COLUMNS = {
     "path": "file file_name file_path image image_path image_name image_file img img_path img_name",
     "identity": "pid person person_id individual individual_id animal_id vehicle_id identity_id",
@@ -51,9 +54,10 @@ def read_manifest(file: Path, settings: DataConfig) -> Listing:
     """The manifest's rows, in its order. The settings supply labels for which it has no column."""
     table = _open(file)
     if boxes := _box_columns(table):
+        crop = shlex.join(["dist-reid", "crop", str(file.parent), "--boxes", str(file)])
         raise UserError(
             f"{file} has boxes ({', '.join(boxes)}), and images are read whole. Cut them out with"
-            f" `dist-reid crop {file.parent} --boxes {file} --out DIR`, and give DIR."
+            f" `{crop} --out DIR`, and give DIR."
             " If the images are crops already, remove those columns."
         )
     listing = _read_rows(table)
@@ -91,6 +95,19 @@ def with_crop_manifest(tree: Listing) -> Listing:
     tree.layout = "manifest"
     _add_folder_splits(tree)
     return tree
+
+
+def point_out_unused(tree: Listing) -> None:
+    """A folder's own list of identities or splits counts only when it is given as the data."""
+    files = [path for path, _ in tree.skipped if "/" not in path and path.endswith(".csv")]
+    for name in files[:_LISTS_TRIED]:
+        with suppress(UserError):  # It is no manifest.
+            if held := sorted(_open(tree.root / name).columns.keys() & {"identity", "split"}):
+                say(
+                    f"{printable(name)} gives each image's {' and '.join(held)}, and is not used."
+                    f" To use it, give {printable(str(tree.root / name))} in place of its folder.",
+                    "yellow",
+                )
 
 
 def _open(file: Path) -> Table:
@@ -152,9 +169,13 @@ def _split(cell: str) -> str | None:
 def _add_folder_splits(listing: Listing) -> None:
     """A row with no split of its own is in that of its folders, as in a tree."""
     folders = {path.rpartition("/")[0] for path in listing.paths}
-    shared = shared_depth(folders)
-    paths = [path.split("/", shared)[-1] for path in listing.paths]
     names = {name for label in ("camera", "recording") for name in listing.columns.get(label, ())}
+    # What lies around all the images says nothing if it is a way out of the manifest's folder, or
+    # the name of the one video that they are from.
+    shared = shared_depth(folders)
+    if not {"..", *names} & set(listing.paths[0].split("/")[:shared]):
+        shared = 0
+    paths = [path.split("/", shared)[-1] for path in listing.paths]
     found = folder_splits(paths, names)
     if given := listing.columns.get("split"):
         found = [split if split in (*SCORED, "extra test") else "" for split in found]

@@ -3,19 +3,20 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from dist_reid.console import say
 from dist_reid.data.layouts.listing import Listing
-from dist_reid.data.layouts.split_names import SCORED, split_mentioned, split_named
-from dist_reid.data.layouts.walk import find_images, is_folder, is_image, is_litter
+from dist_reid.data.layouts.split_names import SCORED, UNUSED, split_mentioned, split_named
+from dist_reid.data.layouts.walk import find_images, is_folder, is_image, is_litter, is_undecodable
 from dist_reid.data.sets import Skipped
 from dist_reid.errors import UserError
 
 JUNK = "-1"
-OUTSIDE = "folder outside the layout"
+_OUTSIDE = "outside the folders or lists of the published layout"
 _JUNK_REASON = "junk (identity -1)"
 DISTRACTOR = "0"  # In Market-1501 alone; elsewhere identity 0 is a person.
 QUERY_CAMERAS = {"viper": 1, "cuhk01": 0}  # Of the sets with two cameras and no split.
@@ -122,8 +123,7 @@ def read_published(folder: Path) -> Listing | None:
             f" Give the set's own folder, such as {root}."
         )
     listing = _read_lists(root, layout) if layout.name == "msmt17" else _read_folders(root, layout)
-    others = sorted(set(_subfolders(root)) - set(layout.folders))
-    listing.skipped += [Skipped(f"{name}/", OUTSIDE) for name in others]
+    listing.skipped += _outside(root, layout)
     if listing.layout == "msmt17":
         _part_identities(listing)
     if not listing.paths:
@@ -192,6 +192,19 @@ def _has_renamed_split(folder: Path, layout: Layout) -> bool:
     return bool(lacking & others or ("gallery" in lacking and "test" in others))
 
 
+def _outside(root: Path, layout: Layout) -> list[Skipped]:
+    """The folders and pictures beside the layout's own."""
+    skipped = [
+        Skipped(f"{name}/", UNUSED.get(split_mentioned(name), _OUTSIDE))
+        for name in _subfolders(root)
+        if name not in layout.folders
+    ]
+    with suppress(OSError):
+        names = sorted(entry.name for entry in root.iterdir())
+        skipped += [Skipped(n, _OUTSIDE) for n in names if is_image(n) or is_undecodable(n)]
+    return skipped
+
+
 def _read_folders(root: Path, layout: Layout) -> Listing:
     listing = Listing(layout.name, root, numbered=True)
     for folder in layout.folders:
@@ -239,6 +252,10 @@ def _read_lists(root: Path, layout: Layout) -> Listing:
                     f" '0000/0000_045_12_0303morning_0006_2.jpg 0', not {line[:80]!r}."
                 )
             listing.add(f"{folder}/{fields[0]}", fields[1], labels[1], split)
+    listed = set(listing.paths)
+    for folder in layout.folders:
+        paths, skipped = find_images(root, folder) if (root / folder).is_dir() else ([], [])
+        listing.skipped += skipped + [Skipped(p, _OUTSIDE) for p in paths if p not in listed]
     return listing
 
 

@@ -21,7 +21,8 @@ def split_images(
     listing: Listing,
     images: ImageSet,
     settings: DataConfig,
-    order: Callable[[str], Any] = natural_order,
+    *,
+    first_release: bool = False,
 ) -> Dataset:
     """Divide a listing's images by the splits that it gives, or else by identity.
 
@@ -29,9 +30,9 @@ def split_images(
         listing: For its layout, splits and skipped files.
         images: Its rows, with their labels as codes.
         settings: How much to hold out, and which identities to keep.
-        order: The sort key of identities' names, for the settings that take START:STOP.
+        first_release: Divide them as release 0.1.0 did, for a run that began then.
     """
-    order = natural_order if listing.numbered else order
+    order = str if first_release and not listing.numbered else natural_order
     # Sorted, so that the order of a manifest's rows cannot change a run.
     rows = sorted(range(len(images)), key=images.paths.__getitem__)
     images = images.subset(rows)
@@ -55,6 +56,7 @@ def split_images(
         gallery = _held_out(identities, settings.held_out, settings.split_seed) & (splits == "")
         train, query = ~gallery & (splits == ""), None
         skipped += _name(images, given, _UNSCORED)
+    held = np.zeros_like(gallery) if presplit else gallery
     before = train | gallery if query is None else train | gallery | query
 
     counted = identities >= 0
@@ -69,12 +71,18 @@ def split_images(
         train = within("train_identities", train) | (train & (identities < 0))
     if settings.validation_identities:
         query, gallery = None, within("validation_identities", whole_train)
-        train = train & ~gallery
+        train, held = train & ~gallery, held | gallery
     elif settings.test_identities and gallery.any():
         chosen = within("test_identities", gallery if query is None else gallery | query)
         query, gallery = None if query is None else query & chosen, gallery & chosen
     after = train | gallery if query is None else train | gallery | query
     skipped += _name(images, before & ~after, NOT_CHOSEN)
+    if images.tracks is not None and not first_release:
+        # Where a few frames of a track are named, the others show the same test identity.
+        same = train & (identities < 0) & (images.tracks >= 0)
+        same &= np.isin(images.tracks, images.tracks[held])
+        skipped += _name(images, same, "unnamed image in the track of a held-out identity")
+        train = train & ~same
 
     named_queries = True
     if query is not None:

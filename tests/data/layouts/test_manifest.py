@@ -7,6 +7,7 @@ from support.image_trees import counts, write_images
 
 from dist_reid.config import DataConfig
 from dist_reid.data.layouts import list_images, load_dataset
+from dist_reid.data.layouts.first_release import load_as_first_release
 from dist_reid.errors import UserError
 
 CLEAN = """path,identity,camera,track,split
@@ -158,3 +159,25 @@ def test_a_folder_is_labelled_by_the_manifest_that_crop_left(tmp_path, capsys):
     assert "a/deleted.jpg" in said and "added.jpg" in said
     (tmp_path / "manifest.csv").write_text("path,identity\na/1.jpg,Jo\n")
     assert list_images(folder).identities is None
+
+
+@pytest.mark.parametrize(
+    ("folder", "camera", "trained"), [("test", "a", 0), ("../test/a", "a", 2), ("test", "test", 2)]
+)
+def test_a_folder_named_test_around_every_row(tmp_path, folder, camera, trained):
+    rows = f"path,camera\n{folder}/1.jpg,{camera}\n{folder}/2.jpg,{camera}"
+    assert len(load_dataset(write(tmp_path, rows)).train) == trained
+
+
+def test_the_rest_of_a_held_out_identitys_track_is_not_trained_on(tmp_path):
+    rows = [
+        f"{who}{track}{shot}.jpg,{who * (shot == '0')},{who}{track}"
+        for who in "ab"
+        for track in "12"
+        for shot in "012"
+    ]
+    settings = write(tmp_path, "\n".join(["path,identity,track", *rows]))
+    data = load_dataset(settings)
+    assert (len(data.train), len(data.gallery), len(data.skipped)) == (6, 2, 4)
+    assert len({path[0] for path in data.train.paths}) == 1
+    assert len(load_as_first_release(settings).train) == 10

@@ -154,3 +154,17 @@ def test_repacked_msmt17_counts_its_test_identities_afresh(tmp_path):
     paths = [f"{top}/0001_c{camera}_0000.jpg" for top in MARKET for camera in range(1, 16)]
     data = load(write_images(tmp_path, paths))
     assert set(data.train.identities).isdisjoint(data.query.identities)
+
+
+def test_pictures_outside_a_layout_are_named(tmp_path, capsys):
+    write_images(write_set(tmp_path), ["loose.jpg", "mine/1.jpg", "gt_bbox/1.jpg"])
+    assert {path for path, _ in load(tmp_path).skipped} == {"loose.jpg", "mine/", "gt_bbox/"}
+    assert "Left out 2 (mine/, loose.jpg)" in capsys.readouterr().err
+
+
+def test_pictures_outside_msmt17s_lists_are_named(tmp_path):
+    name = "0000/0000_045_12_0303morning_0006_2.jpg"
+    write_images(tmp_path, [f"train/{name}", f"test/{name}", "test/0000/added.jpg"])
+    for split in "train", "val", "query", "gallery":
+        (tmp_path / f"list_{split}.txt").write_text(f"{name} 0" * (split != "val"))
+    assert [path for path, _ in load(tmp_path).skipped] == ["test/0000/added.jpg"]
