@@ -101,7 +101,7 @@ def test_a_manifest_with_boxes(tmp_path, monkeypatch):
     rows = "".join(f"\n{name},{name[0]},4,4,40,80" for name in names)
     (file := photos / "list.csv").write_text("path,identity,x,y,w,h" + rows)
     cli.app(shlex.split(refusal("has boxes.*`dist-reid (.+)`", file)[1]), standalone_mode=False)
-    assert scored("DIR") == 4
+    assert scored("DIR") == 2  # One query for each held-out identity in the one camera.
 
 
 def test_unreadable_test_images(people):

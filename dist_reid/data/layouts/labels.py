@@ -14,6 +14,7 @@ _PLACEHOLDER = re.compile(
     r"|unk|unknowns?|unidentified|unlabell?ed|unassigned|new[_ ](whale|individual)",
     re.IGNORECASE,
 )
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\ufeff"))
 _NAMES_LIKE_PLACEHOLDERS = ("Na", "Nan")
 
 
@@ -21,7 +22,7 @@ def tidied(labels: Sequence[str]) -> list[str]:
     """One spelling for text that looks the same, and "" for a placeholder such as `n/a`."""
 
     def tidy(label: str) -> str:
-        label = " ".join(unicodedata.normalize("NFKC", label).split())
+        label = " ".join(unicodedata.normalize("NFKC", label).translate(_INVISIBLE).split())
         unknown = _PLACEHOLDER.fullmatch(label) and label not in _NAMES_LIKE_PLACEHOLDERS
         return "" if unknown else label
 

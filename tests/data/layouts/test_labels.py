@@ -51,3 +51,7 @@ def test_unicode_forms_are_one_name_and_placeholders_none():
     images = images_at(paths, folders="identity")
     assert images.identities.tolist() == [1, 1, -1, -1, 0]
     assert images.text("identity") == ["Zo\u00eb", "Zo\u00eb", "", "", "Nan"]
+
+
+def test_invisible_characters_make_no_new_label():
+    assert tidied(["Ann\0", "\ufeffAnn", "A\u200bnn"]) == ["Ann"] * 3
