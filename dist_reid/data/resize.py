@@ -1,6 +1,7 @@
 """Pillow's bicubic resize, bit for bit, in loops that the compiler can vectorise.
 
-Pillow's own takes 4.7 times as long to enlarge a crop to 256 x 128: over twice what decoding takes.
+Measured on one core, from Market-1501's 128 x 64 to 256 x 128: 53 us a crop, where Pillow 13 takes
+242 us. Decoding takes 94 us, so Pillow's resize would more than double the cost of reading one.
 """
 
 import numpy as np

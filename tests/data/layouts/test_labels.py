@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from dist_reid.config import DataConfig
+from dist_reid.data.layouts.labels import tidied
 from dist_reid.data.layouts.listing import Listing
 from dist_reid.data.layouts.trees import label_paths
 
