@@ -1,7 +1,22 @@
 # For your own images: the best method measured, sized to the set.
-model: {stripes: 4, shortcut: true, mirror: true, whiten: true, drop_path: 0.1}
-augmentation: {pad: 6}
-clustering: {eps: auto, standardize: true, camera_penalty: 0.15}
+model:
+  fit_shape: true
+  stripes: 4
+  shortcut: true
+  mirror: true
+  whiten: true
+  width: 512
+  drop_path: 0.1
+augmentation: {pad: 6, light: auto}
+clustering:
+  eps: auto
+  k1: auto
+  k2: auto
+  min_samples: auto
+  use_cameras: auto
+  standardize: true
+  camera_penalty: 0.15
+  mirror: false
 memory: {proxy_weight: 1}
 # The teacher's average does the work of a decaying rate.
-train: {learning_rate: 6e-5, warmup: 0.05, teacher_momentum: 0.995}
+train: {learning_rate: 6e-5, reference_batch_size: 256, warmup: 0.05, teacher_momentum: 0.995}

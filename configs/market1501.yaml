@@ -3,8 +3,6 @@ model:
   backbone: vit_small_patch16_224
   weights: null
   input_size: 256x128
-  mean: [0.5, 0.5, 0.5]
-  std: [0.5, 0.5, 0.5]
   drop_path: 0.3
 calibration: {layers: 1, k: 16, temperature: 1, residual: 1}
 clustering: {eps: 0.6}

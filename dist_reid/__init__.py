@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from dist_reid.api import fit as fit
     from dist_reid.errors import UserError as UserError
     from dist_reid.inference.encoder import Encoder as Encoder
+    from dist_reid.labelling.arrays import pseudo_label as pseudo_label
     from dist_reid.recipes import load_config as load_config
+    from dist_reid.training.losses import LossInput as LossInput
+    from dist_reid.training.losses import register_loss as register_loss
     from dist_reid.xqda.lomo import lomo as lomo
     from dist_reid.xqda.metric import XQDA as XQDA
 
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "ClusterMemory": "algorithms.memory",
     "Encoder": "inference.encoder",
+    "LossInput": "training.losses",
     "UserError": "errors",
     "XQDA": "xqda.metric",
     "calibrate": "algorithms.calibration",
@@ -28,6 +32,8 @@ _MODULES = {
     "load_config": "recipes",
     "lomo": "xqda.lomo",
     "nearest_neighbors": "algorithms.neighbors",
+    "pseudo_label": "labelling.arrays",
+    "register_loss": "training.losses",
     "rank_metrics": "algorithms.ranking.metrics",
 }
 __all__ = list(_MODULES)

@@ -1,5 +1,6 @@
 """The command line. Each command imports its job when it runs, so that `--help` is instant."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -25,11 +26,12 @@ app = typer.Typer(
 )
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder, model file or checkpoint.")]
-Images = Annotated[Path, Argument(metavar="IMAGES", help="A folder of images, or a manifest.")]
+Images = Annotated[Path, Argument(metavar="IMAGES", help="Images, a manifest, or an .npz.")]
 Data = Annotated[str, Option(metavar="PATH", help="A data set, labelled folder or manifest.")]
 Out = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Ranks = Annotated[int | None, Option(min=1, metavar="N", help="Default: one per GPU, or one.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")]
 Settings = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="See `dist-reid config`.")
 ]
@@ -44,7 +46,7 @@ def train(
     data: Annotated[str | None, Option(metavar="PATH", help="Images or a manifest.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The same one resumes.")] = None,
     ranks: Ranks = None,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
+    ray: Ray = None,
     local_rank: Annotated[int, Option("--local_rank", hidden=True)] = 0,  # from `deepspeed`
 ) -> None:
     """Train a model. With neither a recipe nor data, train the demo."""
@@ -102,11 +104,15 @@ def evaluate(
     settings: Settings = None,
     rerank: Annotated[bool, Option("--rerank", help="Use k-reciprocal re-ranking.")] = False,
     as_json: Json = False,
+    ranks: Ranks = None,
+    ray: Ray = None,
 ) -> None:
-    """Score a model on labelled data: mAP and CMC."""
-    from dist_reid.commands.evaluate import run_evaluate
+    """Score a model on labelled data: mAP, CMC, and known or new."""
+    from dist_reid.commands.evaluate import in_words, run_evaluate
+    from dist_reid.commands.ranks import run_command
 
-    run_evaluate(model, data, settings or [], rerank=rerank, as_json=as_json)
+    result = run_command(run_evaluate, (model, data, rerank), data, settings or [], ranks, ray)
+    print(json.dumps(result) if as_json else in_words(result))
 
 
 @app.command()
@@ -120,15 +126,19 @@ def inspect(
 
 
 @app.command()
-def embed(model: Model, images: Images, out: Out, settings: Settings = None) -> None:
+def embed(
+    model: Model,
+    images: Images,
+    out: Out,
+    settings: Settings = None,
+    ranks: Ranks = None,
+    ray: Ray = None,
+) -> None:
     """Write the embeddings of images to an .npz file."""
-    from dist_reid.commands.embed import ranks_for, run_embed
-    from dist_reid.launch.local import run_locally
-    from dist_reid.recipes import load_config
+    from dist_reid.commands.embed import run_embed
+    from dist_reid.commands.ranks import run_command
 
-    settings = settings or []
-    device = load_config("default", settings).device
-    run_locally(run_embed, (model, images, out, settings), ranks_for(images, settings), device)
+    run_command(run_embed, (model, images, out), images, settings or [], ranks, ray)
 
 
 @app.command()
@@ -148,11 +158,49 @@ def search(
 
 
 @app.command()
-def cluster(model: Model, images: Images, out: Out, settings: Settings = None) -> None:
+def cluster(
+    model: Model,
+    images: Images,
+    out: Out,
+    settings: Settings = None,
+    ranks: Ranks = None,
+    ray: Ray = None,
+) -> None:
     """Group images by identity, as training does, into a CSV file."""
     from dist_reid.commands.cluster import run_cluster
+    from dist_reid.commands.ranks import run_command
 
-    run_cluster(model, images, out, settings or [])
+    run_command(run_cluster, (model, images, out), images, settings or [], ranks, ray)
+
+
+@app.command()
+def review(
+    model: Model,
+    images: Images,
+    out: Annotated[Path, Option(metavar="FILE", help="A page (.html) or a table (.csv).")],
+    settings: Settings = None,
+    count: Annotated[int, Option(min=1, metavar="N", help="How many questions.")] = 200,
+) -> None:
+    """Ask the questions whose answers would improve the model most."""
+    from dist_reid.commands.review import run_review
+
+    run_review(model, images, out, settings or [], count=count)
+
+
+@app.command()
+def identify(
+    model: Model,
+    gallery: Annotated[
+        list[Path], Option(metavar="PATH", help="Named images, or an earlier table. Repeatable.")
+    ],
+    query: Annotated[Path, Option(metavar="PATH", help="The images to name.")],
+    out: Out,
+    settings: Settings = None,
+) -> None:
+    """Name each image as a known identity or a new one, with a probability."""
+    from dist_reid.commands.identify import run_identify
+
+    run_identify(model, gallery, query, out, settings or [])
 
 
 @app.command()
@@ -174,11 +222,16 @@ def export(
 
 
 @app.command()
-def report(run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")]) -> None:
-    """Write a run's report.html."""
-    from dist_reid.reporting.report import write_report
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="One run folder, or several.")],
+    out: Annotated[
+        Path, Option(metavar="FILE", help="The page that compares several runs.")
+    ] = Path("comparison.html"),
+) -> None:
+    """Write a run's report.html, or compare several runs."""
+    from dist_reid.commands.report import run_report
 
-    say(f"Report: {write_report(run)}")
+    run_report(runs, out)
 
 
 @app.command()

@@ -14,7 +14,7 @@ from dist_reid.files import bundled
 
 Overrides = Iterable[str] | Mapping[str, Any]
 _EMPTY = ("", "~", "null", "none", "{}")
-_OPTIONS = "model.options"
+_MAPPINGS = ("model.options", "losses")  # Their keys are free.
 
 
 def load_config(recipe: str | Path = "default", overrides: Overrides = ()) -> Config:
@@ -85,8 +85,10 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
 
 def _merge(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """An empty `model.options` drops the earlier options, which suit one backbone alone."""
-    if _OPTIONS in changes:
-        settings = {key: value for key, value in settings.items() if not key.startswith(_OPTIONS)}
+    emptied = tuple(changes.keys() & _MAPPINGS)
+    settings = {key: value for key, value in settings.items() if not key.startswith(emptied)}
+    if "model.input_size" in changes and "model.fit_shape" not in changes:
+        settings["model.fit_shape"] = False  # A size that is asked for is meant.
     return settings | changes
 
 
@@ -118,8 +120,8 @@ def _validate(settings: dict[str, Any]) -> Config:
     known = settings_of(Config())
     tree: dict[str, Any] = {}
     for key, value in settings.items():
-        if key not in known and key.rpartition(".")[0] != _OPTIONS:
-            if key in (*Config.model_fields, _OPTIONS):
+        if key not in known and key.rpartition(".")[0] not in _MAPPINGS:
+            if key in (*Config.model_fields, *_MAPPINGS):
                 if _is_empty(value):
                     continue
                 raise UserError(f"{key} is a group of settings. Set one, as in {key}.NAME=VALUE.")

@@ -26,7 +26,7 @@ LAYERS = [
     "distributed",
     "algorithms",
     "ops",
-    "recipes config",
+    "recipes config plugins",
     "console files errors",
 ]
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-cache-dir"]

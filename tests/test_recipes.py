@@ -10,8 +10,8 @@ PAPER = {
     "model.backbone": "vit_small_patch16_224",
     "model.weights": None,
     "model.input_size": [256, 128],
-    "model.mean": [0.5] * 3,
-    "model.std": [0.5] * 3,
+    "model.mean": "auto",  # 0.5, from the checkpoint
+    "model.std": "auto",
     "model.drop_path": 0.3,
     "model.stripes": 0,
     "augmentation.flip": 0.5,

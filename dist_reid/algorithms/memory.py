@@ -1,6 +1,6 @@
 """The cluster memory (Dai et al., ACCV 2022): one unit row per cluster, as a classifier."""
 
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from dist_reid.algorithms.arrays import Array, check_number, like, unit_rows
 from dist_reid.errors import UserError
 
 Rule = Literal["hard", "mean", "sequential"]
+Rows = TypeVar("Rows", np.ndarray, csr_array)
 _HARDEST_PROXIES = 50
 
 
@@ -97,8 +98,8 @@ class CameraProxies(ClusterMemory):
         return (rivals.logsumexp(dim=1) - (logits * own).sum(dim=1) / own.sum(dim=1)).mean()
 
 
-def group_sums(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def group_sums(rows: Rows, groups: np.ndarray) -> Rows:
     """[groups, width]: the sum of each group's rows, without those of group -1."""
     members = np.flatnonzero(groups >= 0)
     ones = np.ones(len(members), rows.dtype)
-    return csr_array((ones, (groups[members], members)), (groups.max() + 1, len(rows))) @ rows
+    return csr_array((ones, (groups[members], members)), (groups.max() + 1, len(groups))) @ rows

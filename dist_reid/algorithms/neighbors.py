@@ -1,10 +1,41 @@
 """Nearest neighbours by cosine."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
 from dist_reid.algorithms.arrays import Array, check_count, check_same_width, like, unit_rows
 from dist_reid.ops.search import Backend, top_k
+
+
+@dataclass(frozen=True)
+class Searcher:
+    """Searches rows that lie on the host against themselves, on `device`."""
+
+    device: torch.device
+    backend: Backend = "auto"
+
+    def __call__(
+        self, rows: Tensor, k: int, cameras: Tensor | None, same_camera: bool
+    ) -> tuple[Tensor, Tensor]:
+        rows = rows.to(self.device)
+        cosines, indices = self.among(rows, rows, k, (cameras, cameras), same_camera)
+        return cosines.cpu(), indices.cpu()
+
+    def among(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        k: int,
+        cameras: tuple[Tensor | None, Tensor | None],
+        same_camera: bool,
+    ) -> tuple[Tensor, Tensor]:
+        groups = None
+        if cameras[0] is not None and cameras[1] is not None:
+            groups = cameras[0].to(self.device), cameras[1].to(self.device)
+        k = min(k, len(keys))
+        return top_k(queries, keys, k, backend=self.backend, groups=groups, same_group=same_camera)
 
 
 def nearest_neighbors(
@@ -29,7 +60,7 @@ def neighbor_lists(
     rows: range,
     k: int,
     *,
-    backend: Backend = "auto",
+    backend: Backend | Searcher = "auto",
     cameras: Tensor | None = None,
     same_camera: bool = False,
 ) -> tuple[Tensor, Tensor]:
@@ -39,14 +70,14 @@ def neighbor_lists(
     end in -inf and -1. Except in lists of other cameras, a row comes first in its own list.
     """
     shard = slice(rows.start, rows.stop, rows.step)
-    groups = None
     if cameras is not None:
         cameras = torch.as_tensor(cameras, device=features.device)
-        groups = cameras[shard], cameras
-    k = min(k, len(features))
-    cosines, indices = top_k(
-        features[shard], features, k, backend=backend, groups=groups, same_group=same_camera
-    )
+    if isinstance(backend, Searcher):
+        cosines, indices = (x[shard] for x in backend(features, k, cameras, same_camera))
+    else:
+        sides = None if cameras is None else cameras[shard], cameras
+        search = Searcher(features.device, backend).among
+        cosines, indices = search(features[shard], features, k, sides, same_camera)
     if cameras is None or same_camera:
         _put_self_first(cosines, indices, torch.arange(len(features), device=indices.device)[shard])
     return cosines, indices

@@ -1,7 +1,8 @@
 """Within-cluster whitening: shrink the directions in which images of one cluster differ.
 
 Those are pose, light and background. It is the closed-form step of WCCN (Hatch et al., 2006),
-with pseudo-labels for classes, and for each part of an embedding apart.
+with pseudo-labels for classes, and for each part of an embedding apart. A projection to the
+leading principal directions may be folded into it.
 """
 
 from typing import NamedTuple
@@ -15,57 +16,109 @@ from dist_reid.algorithms.memory import group_sums
 
 _SHRINKAGE = 0.5  # added to a covariance whose mean variance is 1
 _SHRINKAGE_OF_TOTAL = 2  # the total covariance holds the identities too
-_MOST_ROWS = 50_000  # more would not improve the estimate
+_MOST_ROWS = 16_384  # more would not improve the estimate
+_MOST_OF_A_CLUSTER = 128  # in a set that is larger than that
+_BLOCK = 4096
+_POWER_STEPS = 3
+_PRIOR_ROWS = 1000
 
 
 class Whitening(NamedTuple):
     centre: Tensor  # [width]
-    matrices: Tensor  # [parts, width / parts, width / parts]
+    matrices: Tensor  # [parts, width / parts, width / parts], or [1, width, narrower width]
 
     def __call__(self, rows: Tensor) -> Tensor:
         """Whitened unit rows."""
         parts = (rows - self.centre).unflatten(1, (len(self.matrices), -1)).transpose(0, 1)
         return F.normalize((parts @ self.matrices).transpose(0, 1).flatten(1), dim=1)
 
+    @property
+    def width(self) -> int:
+        return len(self.matrices) * self.matrices.shape[2]
+
+    def of_many(self, rows: Tensor, device: torch.device) -> Tensor:
+        """The same for rows on the host, a block at a time on `device`."""
+        moved = Whitening(self.centre.to(device), self.matrices.to(device))
+        whitened = rows.new_empty(len(rows), self.width)
+        for block, result in zip(rows.split(_BLOCK), whitened.split(_BLOCK), strict=True):
+            result.copy_(moved(block.to(device)).cpu())
+        return whitened
+
 
 def fit_whitening(
-    features: Tensor, labels: np.ndarray | None, parts: int, *, total_covariance_share: float = 0
+    features: Tensor,
+    labels: np.ndarray | None,
+    parts: int,
+    *,
+    total_covariance_share: float = 0,
+    width: int | None = None,
 ) -> Whitening:
     """From the spread within the clusters of `labels`, or without any from the total spread.
 
     A share of the total covariance may be mixed in, against clusters that are views, not objects.
+    The whitened rows are no wider than `width`.
     """
-    centre, scales = _centre_and_scales(features)
-
-    def total() -> Tensor:
-        stride = -(-len(features) // _MOST_ROWS)
-        return _covariances((features[::stride] - centre) * scales, parts)
-
+    share, sample = total_covariance_share, _sample(features)
+    centre, scales = _centre_and_scales(sample)
     if labels is None or np.bincount(labels[labels >= 0], minlength=1).max() < 2:
-        covariances, total_covariance_share = total(), 1
+        covariances, share = _covariances((sample - centre).mul_(scales), parts), 1
     else:
-        covariances = _covariances(_residuals(features, labels) * scales, parts)
-        covariances = (
-            covariances.lerp(total(), total_covariance_share)
-            if total_covariance_share
-            else covariances
-        )
-    shrinkage = (
-        1 - total_covariance_share
-    ) * _SHRINKAGE + total_covariance_share * _SHRINKAGE_OF_TOTAL
+        covariances = _covariances(_residuals(features, labels).mul_(scales), parts)
+        if share:
+            covariances.lerp_(_covariances((sample - centre).mul_(scales), parts), share)
+    shrinkage = (1 - share) * _SHRINKAGE + share * _SHRINKAGE_OF_TOTAL
     identity = torch.eye(covariances.shape[1]).to(covariances)
     factors = torch.linalg.cholesky(covariances + shrinkage * identity)
     inverses = torch.linalg.solve_triangular(factors, identity, upper=False)
-    return Whitening(centre, scales.view(parts, -1, 1) * inverses.mT.float())
+    whitening = Whitening(centre, scales.view(parts, -1, 1) * inverses.mT.float())
+    if width is None or width >= whitening.width:
+        return whitening
+    directions = _leading_directions(whitening.of_many(sample, sample.device), parts, width)
+    folded = whitening.matrices @ directions.unflatten(0, (parts, -1))
+    return Whitening(centre, folded.flatten(0, 1)[None])
+
+
+def whole_clusters(labels: np.ndarray) -> np.ndarray:
+    """Enough clustered rows to fit a whitening, in order: all, or those of some clusters."""
+    members = np.flatnonzero(labels >= 0)
+    if len(members) <= _MOST_ROWS:
+        return members
+    rng = np.random.default_rng(0)
+    members = rng.permutation(members)
+    turns = rng.permutation(labels.max() + 1)[labels[members]]
+    members, turns = members[np.argsort(turns, kind="stable")], np.sort(turns)
+    places = np.arange(len(turns)) - turns.searchsorted(turns)
+    return np.sort(members[places < _MOST_OF_A_CLUSTER][:_MOST_ROWS])
+
+
+def _leading_directions(rows: Tensor, parts: int, count: int) -> Tensor:
+    """[width, count]: an orthonormal basis of nearly the leading principal subspace.
+
+    Unlike eigenvectors, subspace iteration from a fixed start changes smoothly with the rows, and
+    spreads the variance evenly over the basis, which standardising by camera relies on.
+    """
+    covariance = rows.T @ rows
+    covariance /= covariance.diagonal().mean().clamp(min=1e-30)
+    # Few rows span few directions, and unseen objects need the others too.
+    covariance.diagonal().add_(_PRIOR_ROWS / len(rows))
+    basis = torch.randn(len(covariance), count, generator=torch.Generator().manual_seed(0))
+    for _ in range(_POWER_STEPS):
+        spanning = (covariance @ basis).double()
+        values, vectors = torch.linalg.eigh(spanning.T @ spanning)
+        basis = (spanning @ (vectors * values.rsqrt() @ vectors.T)).float()
+    return basis
+
+
+def _sample(features: Tensor) -> Tensor:
+    return features[:: -(-len(features) // _MOST_ROWS)]
 
 
 def _residuals(features: Tensor, labels: np.ndarray) -> Tensor:
-    """The rows of the first clusters, less their clusters' means."""
-    members = np.flatnonzero(labels >= 0)
-    members = members[np.argsort(labels[members], kind="stable")][:_MOST_ROWS]
-    rows, clusters = features[members], labels[members]
-    means = group_sums(rows.numpy(force=True), clusters) / np.bincount(clusters).clip(1)[:, None]
-    return rows - torch.from_numpy(means).to(rows)[clusters]
+    """Some clusters' rows, less their clusters' means."""
+    members = whole_clusters(labels)
+    rows, clusters = features[members], np.unique(labels[members], return_inverse=True)[1]
+    means = group_sums(rows.numpy(), clusters) / np.bincount(clusters)[:, None].astype(np.float32)
+    return rows.sub_(torch.from_numpy(means)[clusters])
 
 
 def _covariances(residuals: Tensor, parts: int) -> Tensor:
@@ -76,13 +129,14 @@ def _covariances(residuals: Tensor, parts: int) -> Tensor:
     return covariances / variances[:, None, None]
 
 
-def standardize(features: Tensor) -> Tensor:
-    """Unit rows whose dimensions have mean 0 and equal spread."""
-    centre, scales = _centre_and_scales(features)
-    return F.normalize((features - centre).mul_(scales), dim=1)
+def standardize_(features: Tensor) -> Tensor:
+    """Make them, in place, unit rows whose dimensions have mean 0 and equal spread."""
+    centre, scales = _centre_and_scales(_sample(features))
+    return F.normalize(features.sub_(centre).mul_(scales), dim=1, out=features)
 
 
 def _centre_and_scales(features: Tensor) -> tuple[Tensor, Tensor]:
-    deviation, centre = torch.std_mean(features, dim=0, correction=0)
+    centre = features.mean(dim=0)
+    deviation = (features - centre).square_().mean(dim=0).sqrt()
     typical = deviation.mean().clamp(min=1e-12)
     return centre, typical / (deviation + 1e-3 * typical)

@@ -49,6 +49,20 @@ def augment(pixels: Tensor, changes: AugmentationParams[Tensor], fill: Tensor) -
     return moved.view(pixels.shape).permute(0, 3, 1, 2).float()
 
 
+def draw_light(count: int, rng: np.random.Generator) -> np.ndarray:
+    """[3, count]: whether each image turns grey, its contrast, and its change of brightness."""
+    grey, contrast, brightness = rng.random((3, count))
+    return np.array([grey < 0.5, 2 ** (2.2 * contrast - 1.4), 100 * brightness - 50], np.float32)
+
+
+def relight(images: Tensor, light: Tensor) -> Tensor:
+    """Apply `draw_light` to float [b, 3, height, width]."""
+    grey, contrast, brightness = light[:, :, None, None, None]
+    images = images.lerp(images.mean(dim=1, keepdim=True), grey)
+    mean = images.mean(dim=(1, 2, 3), keepdim=True)
+    return torch.addcmul(mean + brightness, images - mean, contrast).clamp_(0, 255)
+
+
 def _keep_only(flat: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Zero [b, height, width * 3] in place, outside the rows [b, height] and columns [b, width]."""
     channels = columns.byte()[:, None, :, None].expand(-1, -1, -1, 3).flatten(2)

@@ -11,12 +11,18 @@ def sample_epoch(
     batch_size: int,
     images_per_cluster: int,
     rng: np.random.Generator,
+    tracks: np.ndarray | None = None,
 ) -> np.ndarray:
     """Image indices [steps, batch_size], a cluster's images side by side. Outliers are left out."""
     sizes = np.bincount(labels + 1)
     members = np.split(np.argsort(labels, kind="stable"), sizes.cumsum()[:-1])[1:]
     clusters = _cluster_order(len(members), steps, batch_size // images_per_cluster, rng)
-    groups = [_draw(members[cluster], cameras, images_per_cluster, rng) for cluster in clusters]
+    lengths = (
+        None if tracks is None else np.where(tracks < 0, 1, np.bincount(tracks + 1)[tracks + 1])
+    )
+    groups = [
+        _draw(members[cluster], cameras, lengths, images_per_cluster, rng) for cluster in clusters
+    ]
     return np.concatenate(groups).reshape(steps, batch_size)
 
 
@@ -29,10 +35,17 @@ def _cluster_order(count: int, steps: int, per_batch: int, rng: np.random.Genera
 
 
 def _draw(
-    members: np.ndarray, cameras: np.ndarray | None, count: int, rng: np.random.Generator
+    members: np.ndarray,
+    cameras: np.ndarray | None,
+    track_lengths: np.ndarray | None,
+    count: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """An anchor, then others: from the cluster's other cameras where it has any."""
-    shuffled = rng.permutation(members)
+    if track_lengths is None:
+        shuffled = rng.permutation(members)
+    else:  # Each track is as likely to come first as any other, however long.
+        shuffled = members[np.argsort(rng.exponential(track_lengths[members]))]
     anchor, others = shuffled[:1], shuffled[1:] if len(members) > 1 else shuffled
     if cameras is not None and (elsewhere := cameras[others] != cameras[anchor]).any():
         others = others[elsewhere]

@@ -124,7 +124,7 @@ def write_table(
         file.write(",".join(header) + "\n")
         # Quoted, since some spreadsheets would start a new cell at a semicolon or a tab.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        writer.writerows(map(_guarded, row, guards) for row in rows)
+        writer.writerows(map(guarded, row, guards) for row in rows)
 
 
 def untouched_header(path: Path) -> list[str]:
@@ -159,7 +159,7 @@ def _only(file: Path, header: list[str], name: str, places: list[int]) -> int:
     return places[0]
 
 
-def _guarded(cell: str | int | float, guard: str) -> str | int | float:
+def guarded(cell: str | int | float, guard: str) -> str | int | float:
     return guard + cell if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 

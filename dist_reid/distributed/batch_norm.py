@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dist_reid.distributed.world import World
+from dist_reid.errors import UserError
 
 
 def group_batch_norms(model: nn.Module, world: World, group_size: int, batch_size: int) -> None:
@@ -27,13 +28,23 @@ class GroupedBatchNorm(nn.Module):
         self.weight, self.bias = norm.weight, norm.bias
         self.eps, self.momentum = norm.eps, norm.momentum or 0.1
         self.world, self.group_size, self.batch_size = world, group_size, batch_size
-        for name, buffer in norm.named_buffers():
+        # timm's BatchNormAct2d has its activation inside.
+        self.act = getattr(norm, "act", nn.Identity())
+        for name, buffer in norm.named_buffers(recurse=False):
             self.register_buffer(name, buffer)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        return self.act(self._normalized(inputs))
+
+    def _normalized(self, inputs: Tensor) -> Tensor:
         if not self.training:
             statistics = self.running_mean, self.running_var
             return F.batch_norm(inputs, *statistics, self.weight, self.bias, eps=self.eps)
+        if len(inputs) != len(self.world.shard(self.batch_size)):
+            raise UserError(
+                "This backbone has a BatchNorm over tokens or windows, not over images, so it"
+                " cannot be trained here. Choose another model.backbone."
+            )
         if self.batch_size % (self.group_size * self.world.size):
             return self._across_ranks(inputs)
         return self._within_rank(inputs)

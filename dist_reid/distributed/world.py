@@ -98,10 +98,36 @@ class World:
 
     def on_first(self, work: Callable[[], Result]) -> Result:
         """Run `work` on rank 0, and give every rank its result or its error."""
-        box: list[Any] = [self.on_each(lambda: None if self.rank else self._unshared(work))]
+        return self.from_first(self.on_each(lambda: None if self.rank else self._unshared(work)))
+
+    def from_first(self, value: Any) -> Any:
+        """Rank 0's value."""
+        box = [value]
         if self.size > 1:
             dist.broadcast_object_list(box, src=0, group=self.control())
         return box[0]
+
+    def rows_from_first(self, rows: Tensor, shape: tuple[int, int]) -> Tensor:
+        """Rank 0's fp32 rows, on every rank's device."""
+        block = torch.empty(shape, device=self.device) if self.rank else rows.to(self.device)
+        if self.size > 1:
+            dist.broadcast(block, src=0, group=self.tensor_group)
+        return block
+
+    def rows_on_first(self, rows: Tensor) -> Tensor:
+        """All ranks' rows in rank order on rank 0's host, and no rows on the others."""
+        rows, counts = rows.cpu().contiguous(), self.gather_objects(len(rows))
+        whole = rows.new_empty((0 if self.rank else sum(counts), *rows.shape[1:]))
+        if self.rank:
+            if len(rows):
+                dist.send(rows, 0, self.control())
+            return whole
+        first, *others = whole.split(counts)
+        first.copy_(rows)
+        for rank, part in enumerate(others, 1):
+            if len(part):
+                dist.recv(part, rank, self.control())
+        return whole
 
     def _unshared(self, work: Callable[[], Result]) -> Result:
         """Run `work` with the cores of the ranks that wait for it, too."""

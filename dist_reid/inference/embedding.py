@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dist_reid.config import Config
 from dist_reid.console import progress, say
 from dist_reid.data.images import Unreadable, decode, for_each_row, read_file
-from dist_reid.data.layouts import list_images
 from dist_reid.data.resize import resize_into
 from dist_reid.data.sets import ImageSet
 from dist_reid.data.store import ImageStore
@@ -56,18 +53,31 @@ def embed_store(
     """[len(store), width] on every rank's device."""
     size = choose_batch_size(batch_size, network, world.device)
     encoder = Encoder(network.eval(), world.device, dtype, size)
-    embeddings, filled = torch.empty(len(store), network.width, device=world.device), 0
-    for block in embed_sharded(encoder, store.take, len(store), world, stop_requested):
-        embeddings[filled : filled + len(block)] = block
+    embeddings = torch.empty(len(store), network.width, device=world.device)
+    return fill(embeddings, embed_sharded(encoder, store.take, len(store), world, stop_requested))
+
+
+def on_first_host(encoder: Encoder, count: int, world: World) -> Tensor:
+    """Room for `count` embeddings on rank 0's host, and for none on the other ranks."""
+    return torch.empty(0 if world.rank else count, encoder.width)
+
+
+def fill(room: Tensor, blocks: Iterator[Tensor]) -> Tensor:
+    """The blocks one after another in `room`. With no room, they are only drawn."""
+    filled = 0
+    for block in blocks:
+        if len(room):
+            room[filled : filled + len(block)] = block.to(room.device)
         filled += len(block)
-    return embeddings
+    return room[:filled]
 
 
-def find_images(path: Path, config: Config) -> ImageSet:
-    return list_images(config.data.model_copy(update={"path": str(path)}))
-
-
-def embed_files(encoder: Encoder, images: ImageSet, world: World) -> tuple[ImageSet, np.ndarray]:
+def embed_files(
+    encoder: Encoder,
+    images: ImageSet,
+    world: World,
+    stop_requested: Callable[[], bool] = lambda: False,
+) -> tuple[ImageSet, np.ndarray]:
     """The readable images and, on rank 0 alone, their embeddings. The others are named."""
     failed: dict[int, str] = {}
 
@@ -84,17 +94,14 @@ def embed_files(encoder: Encoder, images: ImageSet, world: World) -> tuple[Image
         for_each_row(read_one, len(rows))
         return pixels[[row not in failed for row in rows]] if failed else pixels
 
-    embeddings, filled = np.empty((0 if world.rank else len(images), encoder.width), np.float32), 0
-    for block in embed_sharded(encoder, read, len(images), world):
-        if world.rank == 0:
-            embeddings[filled : filled + len(block)] = block.numpy(force=True)
-        filled += len(block)
+    room = on_first_host(encoder, len(images), world)
+    embeddings = fill(room, embed_sharded(encoder, read, len(images), world, stop_requested))
     if unreadable := {
         row: why for part in world.gather_objects(failed) for row, why in part.items()
     }:
         _name_unreadable(images, unreadable)
         images = images.subset(np.delete(np.arange(len(images)), list(unreadable)))
-    return images, embeddings[:filled]
+    return images, embeddings.numpy()
 
 
 def _name_unreadable(images: ImageSet, reasons: dict[int, str]) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
@@ -17,11 +18,12 @@ from dist_reid.data.prefetch import prefetched, staged
 from dist_reid.errors import UserError
 from dist_reid.inference.devices import choose_batch_size, choose_device, choose_dtype
 from dist_reid.models.network import Network
-from dist_reid.models.storage import load_model
+from dist_reid.models.storage import fingerprint, load_model
+from dist_reid.plugins import import_plugins
 from dist_reid.recipes import load_config
 
 _USED = ("device", "model.input_size", "train.precision", "evaluation.batch_size")
-_USED_BY_JOBS = ("data.", "calibration.", "clustering.")
+_USED_BY_JOBS = ("data.", "calibration.", "clustering.", "plugins", "train.supervised")
 _CHANNELS = (1, 3, 4)
 
 Reader = Callable[[np.ndarray], np.ndarray]
@@ -73,8 +75,8 @@ class Encoder:
         keys = [setting.partition("=")[0].strip() for setting in settings]
         if unused := [key for key in keys if not key.startswith(_USED + _USED_BY_JOBS)]:
             say(f"Ignoring {', '.join(unused)}: a model runs with {', '.join(_USED)}.", "yellow")
-        if not isinstance(device, torch.device):
-            device = choose_device(config.device)
+        device = choose_device(device if isinstance(device, torch.device) else config.device)
+        import_plugins(config.plugins)
         size = config.model.input_size if "model.input_size" in keys else None
         network = load_model(path, input_size=size).to(device)
         dtype = choose_dtype(config.train.precision, device)
@@ -90,6 +92,11 @@ class Encoder:
     def width(self) -> int:
         """The length of an embedding."""
         return self.network.width
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for the encoders whose embeddings can be compared."""
+        return fingerprint(self.network)
 
     @overload
     def __call__(self, images: Tensor) -> Tensor: ...

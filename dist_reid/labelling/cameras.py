@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dist_reid.algorithms.clustering import cluster_neighbors, penalized_neighbors
+from dist_reid.algorithms.neighbors import Searcher
 from dist_reid.config import ClusteringConfig, Config
 
 _MIN_VARIANCE = 1e-10  # keeps a constant dimension's rounding noise small
@@ -22,10 +23,10 @@ def usable_cameras(cameras: np.ndarray | None, config: Config) -> np.ndarray | N
 
 
 def camera_neighbors(
-    features: Tensor, rows: range, cameras: Tensor | None, k1: int, settings: ClusteringConfig
+    features: Tensor, cameras: Tensor | None, k1: int, settings: ClusteringConfig, backend: Searcher
 ) -> Tensor:
-    """A shard's neighbour lists: camera-aware, with a penalty within a camera, or plain."""
-    backend, penalty = settings.backend, settings.camera_penalty
+    """Neighbour lists: camera-aware, with a penalty within a camera, or plain."""
+    rows, penalty = range(len(features)), settings.camera_penalty
     if cameras is not None and penalty and not settings.camera_aware:
         return penalized_neighbors(features, rows, cameras, k1=k1, penalty=penalty, backend=backend)
     apart = cameras if settings.camera_aware else None
@@ -47,9 +48,9 @@ def standardize_by_camera(features: Tensor, cameras: Tensor, *, prior_rows: floa
     cameras = torch.as_tensor(cameras, device=features.device)
     sizes = cameras.unique(return_counts=True)[1].tolist()
     all_mean = features.mean(dim=0)
-    all_variance = features.var(dim=0, correction=0)
+    squares = sum((block - all_mean).square_().sum(dim=0) for block in features.split(4096))
+    all_variance = torch.as_tensor(squares) / len(features)
     standardized = torch.empty_like(features)
-    # A loop, since scattered sums on a GPU round differently from run to run.
     for members in cameras.argsort(stable=True).split(sizes):
         rows = features[members]
         trust = len(rows) / (len(rows) + prior_rows)

@@ -1,48 +1,50 @@
 """Labels and whitening, each fitted in turn to the other."""
 
-from collections.abc import Callable
-from dataclasses import replace
-
 import numpy as np
 from torch import Tensor
 
-from dist_reid.algorithms.whitening import Whitening, fit_whitening, standardize
-from dist_reid.distributed.world import World
-from dist_reid.labelling.pipeline import PseudoLabels
+from dist_reid.algorithms.clustering.silhouette import Sample
+from dist_reid.algorithms.neighbors import Searcher
+from dist_reid.algorithms.whitening import Whitening, fit_whitening
+from dist_reid.config import Config, ModelConfig
+from dist_reid.labelling.known import Known
+from dist_reid.labelling.pipeline import assign_labels
 
-_FIRST_ROUNDS = 4  # of whitening and clustering, before any training
+_FIRST_ROUNDS = 3  # of whitening and clustering, before any labels exist
 _MANY_CLUSTERS = 100  # fewer may well be views, such as faces and ears, and not objects
 
 
-def label_whitened(
-    features: Tensor,
-    previous: np.ndarray | None,
-    label: Callable[[Tensor], PseudoLabels],
-    parts: int,
-    world: World,
-) -> tuple[PseudoLabels, Tensor]:
-    """The labels of `features`, and the whitened rows that were clustered."""
-    labels, seconds = previous, 0.0
-    for _ in range(_FIRST_ROUNDS if previous is None else 1):
-        whitened = _fit(features, labels, parts, 0, world)(features)
-        found = label(whitened)
-        labels, seconds = found.labels, seconds + found.calibration_seconds
-    # The loss sees the features as the neck standardises them in training, without whitening.
-    memory = standardize(features)
-    return replace(found, memory_init_features=memory, calibration_seconds=seconds), whitened
+def whitened_rows(
+    features: Tensor, previous: np.ndarray | None, known: Known, config: Config, searcher: Searcher
+) -> Tensor:
+    """The rows to cluster, whitened by the previous epoch's labels."""
+    if previous is None:
+        previous = _first_labels(features, known, config, searcher)
+    return _fit(features, previous, config.model).of_many(features, searcher.device)
 
 
-def model_whitening(features: Tensor, labels: np.ndarray, parts: int, world: World) -> Whitening:
+def model_whitening(features: Tensor, labels: np.ndarray, settings: ModelConfig) -> Whitening:
     """The map that the model keeps. The fewer the clusters, the less it trusts them."""
-    share = max(1 - (int(labels.max()) + 1) / _MANY_CLUSTERS, 0)
-    return _fit(features, labels, parts, share, world)
+    share = max(1 - len(np.unique(labels[labels >= 0])) / _MANY_CLUSTERS, 0)
+    return _fit(features, labels, settings, share)
+
+
+def _first_labels(features: Tensor, known: Known, config: Config, searcher: Searcher) -> np.ndarray:
+    """Labels to start from. In a large set only a sample gets them."""
+    rows = _fit(features, None, config.model).of_many(features, searcher.device)
+    labels, sample = np.full(len(rows), -1), Sample.of(rows).rows
+    if len(sample) < len(rows):
+        features, rows, known = features[sample], rows[sample], known.subset(sample)
+    found = assign_labels(rows, known, config, searcher)
+    for _ in range(_FIRST_ROUNDS - 1):
+        rows = _fit(features, found.labels, config.model).of_many(features, searcher.device)
+        found = assign_labels(rows, known, config, searcher, neighborhood=found.neighborhood)
+    labels[sample] = found.labels
+    return labels
 
 
 def _fit(
-    features: Tensor, labels: np.ndarray | None, parts: int, share: float, world: World
+    features: Tensor, labels: np.ndarray | None, settings: ModelConfig, share: float = 0
 ) -> Whitening:
-    def on_first() -> list[Tensor]:
-        fitted = fit_whitening(features, labels, parts, total_covariance_share=share)
-        return [tensor.cpu() for tensor in fitted]
-
-    return Whitening(*(tensor.to(world.device) for tensor in world.on_first(on_first)))
+    parts, width = 1 + settings.stripes, settings.width
+    return fit_whitening(features, labels, parts, total_covariance_share=share, width=width)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dist_reid.console import say
 from dist_reid.errors import UserError
-from dist_reid.models import ics
+from dist_reid.models.backbones import ics
 from dist_reid.models.spec import ModelSpec
 
 Weights = dict[str, Tensor]

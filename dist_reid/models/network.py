@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from dist_reid.algorithms.whitening import Whitening
 from dist_reid.models.backbones import build_backbone
+from dist_reid.models.backbones.base import Pretrained
 from dist_reid.models.spec import ModelSpec
 
 GraphedBackbone = Callable[[Tensor, Tensor | None], Tensor]
@@ -20,24 +21,38 @@ class Network(nn.Module):
     centre: Tensor
     whitening: Tensor
 
-    def __init__(self, spec: ModelSpec, *, pretrained: bool = False):
+    def __init__(self, spec: ModelSpec, pretrained: Pretrained = None):
         super().__init__()
         self.spec = spec
         self.backbone = build_backbone(spec, pretrained)
         self.graphed_backbone: GraphedBackbone | None = None
         parts = 1 + spec.stripes
-        self.width = self.backbone.width * parts
-        self.neck = nn.BatchNorm1d(self.width)
+        self.full_width = self.backbone.width * parts
+        self.neck = nn.BatchNorm1d(self.full_width)
         self.neck.bias.requires_grad_(False)
         # [3, 1, width], laid out as a row of pixels is, so that a CPU can vectorise along it.
         by_column = torch.tensor([spec.mean, spec.std])[:, None].repeat(1, spec.input_size[1], 1)
         mean, std = by_column.mT[:, :, None]
         self.register_buffer("gain", 1 / (255 * std), persistent=False)
         self.register_buffer("offset", -mean / std, persistent=False)
-        self._whitens = spec.whiten
+        self._whitens, self._may_mirror = spec.whiten, True
         if spec.whiten:
-            self.register_buffer("centre", torch.zeros(self.width))
-            self.register_buffer("whitening", torch.eye(self.backbone.width).repeat(parts, 1, 1))
+            wide = self.full_width
+            matrices = torch.eye(self.backbone.width).repeat(parts, 1, 1)
+            self.register_buffer("centre", torch.zeros(wide))
+            self.register_buffer(
+                "whitening", torch.eye(wide, spec.width)[None] if spec.width else matrices
+            )
+
+    @property
+    def width(self) -> int:
+        """The length of an embedding."""
+        return (self._whitens and self.spec.width) or self.full_width
+
+    def set_whitening(self, whitening: Whitening) -> None:
+        self.centre, self.whitening = (x.to(self.centre.device, copy=True) for x in whitening)
+        narrow = whitening.width < self.full_width
+        self.spec = self.spec.model_copy(update={"width": whitening.width if narrow else None})
 
     def forward(self, pixels: Tensor, drop_path_scales: Tensor | None = None) -> Tensor:
         """[b, 3, height, width] from 0 to 255 -> fp32 [b, width]. Training sees no whitening."""
@@ -46,21 +61,21 @@ class Network(nn.Module):
         )
         images = self.normalize(pixels)
         features = backbone(images, drop_path_scales)
-        if self.spec.mirror and not self.training:
+        if self.spec.mirror and self._may_mirror and not self.training:
             features = (features + backbone(images.flip(3), drop_path_scales)) / 2
         embeddings = F.normalize(self.neck(features.flatten(1)), dim=1)
         if self.training or not self._whitens:
             return embeddings
-        with torch.autocast(pixels.device.type, enabled=False):
+        with torch.autocast(embeddings.device.type, enabled=False):
             return Whitening(self.centre, self.whitening)(embeddings)
 
     def normalize(self, pixels: Tensor) -> Tensor:
         return torch.addcmul(self.offset, pixels, self.gain)
 
     @contextmanager
-    def unwhitened(self) -> Iterator["Network"]:
-        self._whitens = False
+    def unwhitened(self, *, mirror: bool = True) -> Iterator["Network"]:
+        self._whitens, self._may_mirror = False, mirror
         try:
             yield self
         finally:
-            self._whitens = self.spec.whiten
+            self._whitens, self._may_mirror = self.spec.whiten, True

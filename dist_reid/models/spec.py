@@ -1,15 +1,10 @@
 """What a model file says about itself."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-
-class SameObjectScale(NamedTuple):
-    """P(two images show one object) = sigmoid(slope * (cosine - midpoint))."""
-
-    midpoint: float
-    slope: float
+from dist_reid.algorithms.same_object import SameObjectScale
 
 
 class ModelSpec(BaseModel):
@@ -18,7 +13,7 @@ class ModelSpec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     backbone: str
-    options: dict[str, int] = Field(default_factory=dict)
+    options: dict[str, JsonValue] = Field(default_factory=dict)
     input_size: tuple[int, int]
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
@@ -29,3 +24,5 @@ class ModelSpec(BaseModel):
     whiten: bool = False
     # From format 2.
     same_object: SameObjectScale | None = None
+    width: int | None = Field(None, gt=0, le=16_384)
+    """Of an embedding, if the whitening narrows it."""

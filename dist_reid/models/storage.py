@@ -8,21 +8,20 @@ from pathlib import Path
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
-from timm.layers import resample_abs_pos_embed
 
+from dist_reid.config import HUB
 from dist_reid.errors import UserError
 from dist_reid.files import atomic_write
-from dist_reid.models.backbones import ViT
 from dist_reid.models.foreign import Weights, convert, read_checkpoint
 from dist_reid.models.network import Network
 from dist_reid.models.spec import ModelSpec
 
 MODEL_FILE = "model.safetensors"
 FORMAT = 2
-_FIELDS_OF_FORMAT_2 = {"same_object"}
+_FIELDS_OF_FORMAT_2 = {"same_object", "width"}
 # One entry holds everything, because safetensors writes several in a random order.
 _ENTRY = "dist_reid"
-_POSITIONS = "backbone.model.pos_embed"
+_BACKBONE = "backbone.model."
 _KEYS_SHOWN = 8
 
 
@@ -39,6 +38,8 @@ def fingerprint(network: Network) -> str:
 
 def model_file(path: str | os.PathLike[str]) -> Path:
     """The file that a MODEL argument means."""
+    if str(path).startswith(HUB):
+        return _downloaded(str(path))
     path = Path(path).expanduser()
     file = path / MODEL_FILE if path.is_dir() else path
     if file.is_file():
@@ -61,10 +62,31 @@ def load_model(
     with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random numbers alone.
         network = Network(spec)
     if spec.input_size != trained.input_size:
-        _resize_positions(weights, trained.input_size, network)
+        inner = {
+            k.removeprefix(_BACKBONE): v for k, v in weights.items() if k.startswith(_BACKBONE)
+        }
+        weights |= {_BACKBONE + k: v for k, v in network.backbone.resized(inner, trained).items()}
     _check_fit(weights, network, file)
     network.load_state_dict(weights, strict=False)
     return network.eval()
+
+
+def _downloaded(name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    *repository, file = name.removeprefix(HUB).split("/", 2)
+    if len(repository) < 2:
+        raise UserError(
+            f"{name} names no file. Write {HUB}OWNER/REPOSITORY/FILE, or for a timm model set"
+            f" model.backbone={name}."
+        )
+    try:
+        return Path(hf_hub_download("/".join(repository), file))
+    except Exception as error:  # The hub's errors have no common type.
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"Cannot download {name}: {cause}\nCheck the name and the network."
+        ) from error
 
 
 def _serialise(network: Network) -> bytes:
@@ -107,19 +129,6 @@ def _read_spec(description: str, file: Path) -> ModelSpec:
     )
 
 
-def _resize_positions(weights: Weights, trained_size: tuple[int, int], network: Network) -> None:
-    """Interpolate a ViT's position grid from the size it was trained at to the network's."""
-    stored = weights.get(_POSITIONS)
-    if not isinstance(network.backbone, ViT) or stored is None or stored.ndim != 3:
-        return
-    model = network.backbone.model
-    stem = model.patch_embed
-    grid = [side // patch for side, patch in zip(trained_size, stem.patch_size, strict=True)]
-    extra = 0 if model.no_embed_class else model.num_prefix_tokens
-    if stored.shape[1] == grid[0] * grid[1] + extra:  # If not, it is reported with the other keys.
-        weights[_POSITIONS] = resample_abs_pos_embed(stored, list(stem.grid_size), grid, extra)
-
-
 def _check_fit(weights: Weights, network: Network, file: Path) -> None:
     # BatchNorm's counter changes no result, and older checkpoints lack it.
     wanted, found = (
@@ -142,5 +151,5 @@ def _check_fit(weights: Weights, network: Network, file: Path) -> None:
 
 
 def _some(keys: list[str]) -> str:
-    names = [key.removeprefix("backbone.model.") for key in keys[:_KEYS_SHOWN]]
+    names = [key.removeprefix(_BACKBONE) for key in keys[:_KEYS_SHOWN]]
     return ", ".join(names + ["..."] * (len(keys) > _KEYS_SHOWN))

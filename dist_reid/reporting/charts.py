@@ -1,8 +1,8 @@
 """The report's line charts: which there are, and where their marks go in an SVG."""
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from dist_reid.reporting.record import Record
 
@@ -52,13 +52,15 @@ def chart_sections(records: list[Record]) -> dict[str, list[Chart]]:
     scores = {"mAP": field("mean_ap", records), "Rank-1": field("rank1", records)}
     shares = {"Outliers": field("outlier_share"), "Largest cluster": field("largest_share")}
     stages = dict.fromkeys(stage for record in trained for stage in record.seconds)
+    names = dict.fromkeys(name for record in trained for name in record.losses)
+    terms = {name: entry("losses", name) for name in names if len(names) > 1}
     sections = {
         "retrieval": [
             line_chart("Scores", scores, percent=True),
             line_chart("Queries matched (CMC)", ends, percent=True, axis="rank"),
         ],
         "training": [
-            line_chart("Loss", {"": field("loss")}),
+            line_chart("Loss", {"total" if terms else "": field("loss")} | terms),
             line_chart("Clusters", {"": field("clusters")}),
             line_chart("Share of the images", shares, percent=True),
             line_chart("Stability of the labels", {"": field("stability")}),
@@ -70,6 +72,24 @@ def chart_sections(records: list[Record]) -> dict[str, list[Chart]]:
         "quality": [line_chart(title, score(key), zero=False) for key, title in _SCORES.items()],
     }
     return {name: [chart for chart in charts if chart] for name, charts in sections.items()}
+
+
+def compared_charts(runs: Mapping[str, list[Record]]) -> list[Chart]:
+    """Charts with a line for each run."""
+
+    def chart(title: str, value: Callable[[Record], float | None], **how: Any) -> Chart | None:
+        lines = {name: [(x.epoch, value(x)) for x in records] for name, records in runs.items()}
+        return line_chart(title, lines, **how)
+
+    charts = [
+        chart("mAP", lambda x: x.mean_ap, percent=True),
+        chart("Rank-1", lambda x: x.rank1, percent=True),
+        chart("Labels against identities (ARI)", lambda x: x.clustering.get("ari"), zero=False),
+        chart("Clusters", lambda x: x.clusters if x.epoch else None),
+        chart("Outliers", lambda x: x.outlier_share, percent=True),
+        chart("Loss", lambda x: x.loss),
+    ]
+    return [chart for chart in charts if chart]
 
 
 def line_chart(
@@ -110,7 +130,6 @@ def line_chart(
         {
             name: [mark(x, y, f"{axis} {x}: {round(y, 8):,.5g}{unit}") for x, y in points]
             for name, points in lines.items()
-            if points
         },
         [mark(x, low, str(x)) for x in range(first + -first % x_step, last + 1, x_step)],
         [mark(first, y, f"{y:,g}{unit}") for y in levels],

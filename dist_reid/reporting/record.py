@@ -18,7 +18,9 @@ class Record(BaseModel, extra="allow"):
     clusters: int = 0
     outliers: int = 0
     eps: float | None = None
+    neighborhood: dict[str, Any] | None = None
     loss: float | None = None
+    losses: dict[str, float] = {}
     learning_rate: float | None = None
     seconds: dict[str, float] = {}
     mean_ap: float | None = None
@@ -28,6 +30,7 @@ class Record(BaseModel, extra="allow"):
     stability: float | None = None
     cross_camera_share: float | None = None
     largest_share: float | None = None
+    estimates: dict[str, Any] = {}
     clustering: dict[str, float] = {}
     clustering_uncalibrated: dict[str, float] = {}
 

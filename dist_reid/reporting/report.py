@@ -3,57 +3,58 @@
 from collections import Counter
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dist_reid.config import DEMO_DATA
 from dist_reid.errors import UserError
-from dist_reid.files import atomic_write
 from dist_reid.reporting import charts
+from dist_reid.reporting.pages import write_html
 from dist_reid.reporting.record import Record, read_records
 from dist_reid.reporting.snapshot import load_snapshot
 from dist_reid.reporting.verdicts import judge
 
 
-def write_report(folder: Path) -> Path:
-    """Write report.html in a run's folder, from what the run has finished so far."""
+class StoredRun(NamedTuple):
+    settings: dict[str, Any]
+    records: list[Record]
+
+
+def read_run(folder: Path) -> StoredRun:
     try:
         settings = _read_settings(folder / "config.yaml")
-        records = _comparable(read_records(folder / "metrics.jsonl"))
+        return StoredRun(settings, _comparable(read_records(folder / "metrics.jsonl")))
     except OSError as error:
         raise UserError(
             f"Cannot read {error.filename}: {error.strerror}."
             " Name a run's folder, which is the --out of `dist-reid train`."
         ) from error
-    seconds: Counter[str] = Counter()
-    for record in records:
-        seconds.update(record.seconds)
-    templates = Environment(
-        loader=PackageLoader("dist_reid.reporting"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = templates.get_template("report.html").render(
+
+
+def write_report(folder: Path) -> Path:
+    """Write report.html in a run's folder, from what the run has finished so far."""
+    settings, records = read_run(folder)
+    write_html(
+        folder / "report.html",
+        "report.html",
         name=folder.resolve().name,
         settings=settings,
         demo=settings.get("data.path") == DEMO_DATA,
         epoch=records[-1].epoch if records else None,
-        headlines=_headlines(records, seconds.total()),
+        headlines=headlines(records),
         protocol=next((r.protocol for r in reversed(records) if r.protocol), {}).get("description"),
         verdicts=judge(records, proxies=bool(settings.get("memory.proxy_weight"))),
         charts=charts.chart_sections(records),
         plot=charts,
-        seconds=+seconds,
+        seconds=_seconds(records),
         snapshot=load_snapshot(folder),
     )
-    path = folder / "report.html"
-    with atomic_write(path, private=True) as partial:  # As the checkpoints are.
-        partial.write_text(page, encoding="utf-8", errors="replace")
-    return path
+    return folder / "report.html"
+
+
+def _seconds(records: list[Record]) -> Counter[str]:
+    return sum((Counter(record.seconds) for record in records), Counter[str]())
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
@@ -84,18 +85,24 @@ def _comparable(records: list[Record]) -> list[Record]:
     ]
 
 
-def _headlines(records: list[Record], seconds: float) -> list[tuple[str, str, str]]:
+def headlines(records: list[Record]) -> list[tuple[str, str, str]]:
     """The figures at the top, each as a name, a value and a note."""
-    headlines = []
+    figures = []
     for name, key in ("mAP", "mean_ap"), ("Rank-1", "rank1"):
         scores = [(r.epoch, getattr(r, key)) for r in records if getattr(r, key) is not None]
         if scores:
             (first_epoch, first), (epoch, last) = scores[0], scores[-1]
             start = f", from {first:.1%} at epoch {first_epoch}" if epoch > first_epoch else ""
-            headlines.append((name, f"{last:.1%}", f"at epoch {epoch}{start}"))
+            figures.append((name, f"{last:.1%}", f"at epoch {epoch}{start}"))
     if records and (latest := records[-1]).epoch:
         note = f"of {latest.images:,} images, with {latest.outliers:,} outliers"
-        headlines.append(("Clusters", f"{latest.clusters:,}", note))
+        figures.append(("Clusters", f"{latest.clusters:,}", note))
+        if latest.estimates:
+            basis = f"from {latest.estimates['answers']} random answers, before training on them"
+            for name, form in ("precision", ".0%"), ("individuals", ","):
+                low, best, high = (format(x, form) for x in latest.estimates[name])
+                figures.append((name.title(), best, f"95% interval {low} to {high}; {basis}"))
     if records:
-        headlines.append(("Time", str(timedelta(seconds=round(seconds))), "in the timed stages"))
-    return headlines
+        spent = timedelta(seconds=round(_seconds(records).total()))
+        figures.append(("Time", str(spent), "in the timed stages"))
+    return figures

@@ -1,18 +1,13 @@
 """The search page: each query with its matches, in one file that loads nothing else."""
 
-import base64
-import io
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from jinja2 import Environment, PackageLoader
 
+from dist_reid.algorithms.same_object import SameObjectScale
 from dist_reid.console import say
-from dist_reid.data.images import for_each_row, open_rgb
 from dist_reid.data.sets import ImageSet
-from dist_reid.errors import UserError
-from dist_reid.files import atomic_write
+from dist_reid.reporting.pages import pictures, write_html
 
 MAX_PICTURES = 10_000  # About 40 MB.
 MAX_MATCHES = 100
@@ -26,6 +21,7 @@ def write_page(
     cosines: np.ndarray,
     indices: np.ndarray,
     input_size: tuple[int, int],
+    scale: SameObjectScale | None,
 ) -> None:
     """`cosines` and `indices` are [queries, matches]."""
     matches = min(indices.shape[1], MAX_MATCHES)
@@ -40,37 +36,17 @@ def write_page(
     cosines, indices = cosines[:count, :matches], indices[:count, :matches]
     height = round((_AREA * input_size[0] / input_size[1]) ** 0.5)
     size = _AREA // height, height
-    templates = Environment(loader=PackageLoader("dist_reid.reporting"), autoescape=True)
-    page = templates.get_template("search.html").stream(
+    write_html(
+        path,
+        "search.html",
         queries=queries,
         gallery=gallery,
+        names=gallery.text("identity"),
+        scale=scale,
         rows=[zip(*row, strict=True) for row in zip(indices.tolist(), cosines, strict=True)],
-        query_pictures=_pictures(queries, range(count), size),
-        gallery_pictures=_pictures(gallery, np.unique(indices).tolist(), size),
+        query_pictures=pictures(queries, range(count), size),
+        gallery_pictures=pictures(gallery, np.unique(indices).tolist(), size),
         width=size[0],
         height=size[1],
         cut=cut,
     )
-    with atomic_write(path) as partial:
-        page.dump(str(partial), "utf-8", "backslashreplace")  # A name need not be valid Unicode.
-
-
-def _pictures(images: ImageSet, rows: Sequence[int], size: tuple[int, int]) -> dict[int, str]:
-    """Data URLs by row. A saved gallery's files may have gone since it was embedded."""
-    pictures = {}
-
-    def shrink(place: int) -> None:
-        try:
-            image = open_rgb(images.root / images.paths[rows[place]])
-        except UserError:
-            return
-        image.thumbnail(size)
-        image.save(jpeg := io.BytesIO(), "JPEG", quality=85)
-        pictures[rows[place]] = (
-            "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
-        )
-
-    for_each_row(shrink, len(rows))
-    if absent := len(rows) - len(pictures):
-        say(f"{absent:,} images in {images.root} can no longer be read for the page.", "yellow")
-    return pictures

@@ -19,10 +19,10 @@ from dist_reid.files import atomic_write
 from dist_reid.ops.search import on_host
 
 FILE = "snapshot.json"
-CLUSTERS_SHOWN = 4  # Of each kind.
+CLUSTERS_SHOWN = 3  # Of each kind.
 IMAGES_SHOWN = 12  # Of each cluster, and of each identity in the t-SNE pair.
 IDENTITIES_MAPPED = 16
-THUMBNAIL = 112  # Pixels along the longer side, at most.
+THUMBNAIL = 192  # Pixels along the longer side, at most.
 _FEWEST_MAPPED = 8
 
 Point = tuple[float, float]

@@ -39,5 +39,5 @@ def _scalars(record: Record) -> Iterator[tuple[str, float]]:
     for rank in (5, 10, 20):
         if rank <= len(record.cmc):
             yield f"evaluation/rank{rank}", record.cmc[rank - 1]
-    for group in ("seconds", "clustering", "clustering_uncalibrated"):
+    for group in ("losses", "seconds", "clustering", "clustering_uncalibrated"):
         yield from ((f"{group}/{key}", value) for key, value in values.get(group, {}).items())

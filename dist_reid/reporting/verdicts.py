@@ -12,7 +12,8 @@ FEWEST_SPANNING = 0.3  # Of the clusters.
 LEAST_STABILITY = 0.5
 SETTLING_EPOCHS = 3  # Labels are expected to churn until this epoch.
 LEAST_CLUSTERS_KEPT = 1 / 3  # Of the most that an epoch had.
-LEAST_AMI = 0.4
+LEAST_ARI = 0.5
+LEAST_PRECISION = 0.7  # At the low end of its interval.
 MOST_MEAN_AP_LOST = 0.01
 
 
@@ -60,8 +61,8 @@ def _outliers(last: Record) -> Verdict | None:
         f"{last.outlier_share:.1%}",
         "of the images are in no cluster, and sit the epoch out.",
         last.outlier_share <= MOST_OUTLIERS,
-        f"Raise {_eps(last)} in steps of 0.05. If most objects have only two or three images,"
-        " lower `clustering.min_samples` and `clustering.k1`.",
+        f"If most objects were seen only once, this is right. If not, raise {_eps(last)} in"
+        " steps of 0.05, or lower `clustering.min_samples` and `clustering.k1`.",
     )
 
 
@@ -131,17 +132,23 @@ def _loss(last: Record) -> Verdict | None:
     )
 
 
-def _identities(last: Record) -> Verdict | None:
-    if (ami := last.clustering.get("ami")) is None:
-        return None
-    return Verdict(
-        "True identities",
-        f"{ami:.2f}",
-        "is how well the clusters match them (AMI): 1 is fully, and 0 is by chance.",
-        ami >= LEAST_AMI,
-        "The clusters follow something else, such as pose or background. Start from better"
-        " `model.weights`, or crop more tightly. If the curve is rising, raise `train.epochs`.",
-    )
+def _identities(last: Record) -> Verdict:
+    """Clusters of light or pose pass every other check, so only names or answers can vouch."""
+    ask = "Answer the questions of `dist-reid review`, and train again with `data.answers=FILE`."
+    if (ari := last.clustering.get("ari")) is not None:
+        return Verdict(
+            "True identities",
+            f"{ari:.2f}",
+            "is how well the clusters match them (ARI): 1 is fully, and 0 is by chance.",
+            ari >= LEAST_ARI,
+            f"The clusters follow something else, such as light, pose or background. {ask}",
+        )
+    if last.estimates:
+        low, best, _ = last.estimates["precision"]
+        meaning = f"of the pairs in a cluster are one object, and at least {low:.0%}, by answers."
+        return Verdict("Precision", f"{best:.0%}", meaning, low >= LEAST_PRECISION, ask)
+    meaning = "whether the clusters are objects, and not light, pose or background."
+    return Verdict("Identities", "Unknown", meaning, False, f"Look at the pictures. {ask}")
 
 
 def _retrieval(records: list[Record]) -> Verdict | None:

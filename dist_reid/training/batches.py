@@ -8,7 +8,13 @@ import torch
 from torch import Tensor
 
 from dist_reid.config import Config
-from dist_reid.data.augmentation import AugmentationParams, augment, draw_augmentation
+from dist_reid.data.augmentation import (
+    AugmentationParams,
+    augment,
+    draw_augmentation,
+    draw_light,
+    relight,
+)
 from dist_reid.data.prefetch import prefetched, staged
 from dist_reid.data.sampler import sample_epoch
 from dist_reid.distributed.world import World
@@ -38,11 +44,12 @@ def epoch_batches(
 ) -> Iterator[Batch]:
     chosen = sample_epoch(
         labels,
-        images.cameras,
+        images.known.cameras,
         steps=plan.steps_per_epoch,
         batch_size=plan.batch_size,
         images_per_cluster=config.train.images_per_cluster,
         rng=np.random.default_rng([config.seed, _SAMPLING, epoch]),
+        tracks=images.known.tracks if config.clustering.use_tracks else None,
     )
     slots = np.asarray(world.shard(plan.batch_size))
     drop_rates = np.linspace(0, config.model.drop_path, network.backbone.depth)[:, None, None]
@@ -52,14 +59,16 @@ def epoch_batches(
         rng = np.random.default_rng([config.seed, _CHANGING, epoch, step])
         changes = draw_augmentation(config.augmentation, plan.batch_size, images.store.size, rng)
         kept = rng.random((len(drop_rates), 2, plan.batch_size)) >= drop_rates
-        drop_path_scales = np.ascontiguousarray((kept / (1 - drop_rates))[:, :, slots], np.float32)
+        scales = np.ascontiguousarray((kept / (1 - drop_rates))[:, :, slots], np.float32)
+        light = np.ascontiguousarray(draw_light(plan.batch_size, rng)[:, slots])
         pixels = images.store.take(chosen[step, slots])
-        arrays = [chosen[step], pixels, drop_path_scales, *(change[slots] for change in changes)]
+        arrays = [chosen[step], pixels, scales, light, *(change[slots] for change in changes)]
         return [staged(array, world.device) for array in arrays]
 
     for loaded in prefetched(load, range(first_step, plan.steps_per_epoch), world.device):
-        indices, pixels, drop_path_scales, *changes = (
-            t.to(world.device, non_blocking=True) for t in loaded
-        )
+        on_device = (tensor.to(world.device, non_blocking=True) for tensor in loaded)
+        indices, pixels, scales, light, *changes = on_device
         augmented = augment(pixels, AugmentationParams(*changes), fill)
-        yield Batch(indices, augmented, drop_path_scales if drop_rates.any() else None)
+        if images.varies_light:
+            augmented = relight(augmented, light)
+        yield Batch(indices, augmented, scales if drop_rates.any() else None)

@@ -1,5 +1,6 @@
 """The epochs of a run: embed, label, train, evaluate, save."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,23 +13,17 @@ from torch import Tensor
 from dist_reid.config import Config
 from dist_reid.console import progress, say
 from dist_reid.distributed.world import World
-from dist_reid.errors import Interrupted, UserError
-from dist_reid.inference.devices import choose_batch_size
-from dist_reid.inference.embedding import embed_store
-from dist_reid.inference.encoder import Encoder
-from dist_reid.labelling.pipeline import PseudoLabels, assign_labels
-from dist_reid.labelling.whitened import label_whitened, model_whitening
-from dist_reid.recipes import override
+from dist_reid.errors import Interrupted
+from dist_reid.labelling.estimates import estimate
 from dist_reid.reporting.record import Record, write_records
-from dist_reid.reporting.snapshot import save_snapshot
 from dist_reid.reporting.tensorboard import write_curves
 from dist_reid.training.batches import epoch_batches
-from dist_reid.training.diagnostics import describe_labels
 from dist_reid.training.inputs import TrainingImages, Truth
+from dist_reid.training.labeller import Labeller
 from dist_reid.training.pace import Pace, in_words, timed
 from dist_reid.training.plan import Plan, learning_rate
 from dist_reid.training.state import State, diverged
-from dist_reid.training.targets import Targets, start_targets
+from dist_reid.training.targets import Targets
 from dist_reid.training.trainer import Trainer
 
 _STEPS_BETWEEN_LOOKS = 100  # at the loss: each look waits for the GPU
@@ -48,9 +43,13 @@ class Epochs:
     stop_requested: Callable[[], bool]
 
     def __post_init__(self) -> None:
+        store = self.truth.labelled_store
+        self.labeller = Labeller(
+            self.config, self.folder, self.images, store, self.trainer, self.stop_requested
+        )
         self.views = 1 + self.config.model.mirror
         counts = len(self.images.store), sum(map(len, self.truth.test_stores()))
-        passes = self.views * counts[0], self.views * counts[1]
+        passes = self.views**self.config.clustering.mirror * counts[0], self.views * counts[1]
         self.pace = Pace(self.plan, *passes, self.config.evaluation.every)
 
     def run(self) -> None:
@@ -61,13 +60,19 @@ class Epochs:
         if not (state.step or state.records):
             if self.config.evaluation.at_start or not self.plan.epochs:
                 self._score_start()
-        elif finished == self.plan.epochs and self._lacks_score(state.records[-1]):
+        elif finished == self.plan.epochs and not (
+            state.is_final and self._is_scored(state.records[-1])
+        ):
             # train.epochs was lowered to here, or the test set is new.
             self._evaluate(state.records[-1])
             self._finish(state.records.pop())
         for epoch in range(finished + 1, self.plan.epochs + 1):
             if state.unfinished is None or state.targets is None:
-                state.unfinished, state.targets = self._label(epoch)
+                state.is_final = False
+                # The last epoch's whitening is fitted after its steps.
+                scored = self.pace.is_evaluated(epoch) and epoch < self.plan.epochs
+                labelled = self.labeller.label(epoch, state, fit_whitening=scored)
+                state.unfinished, state.targets = labelled
             record = state.unfinished
             self._train(record, state.targets)
             self._evaluate(record)
@@ -77,17 +82,13 @@ class Epochs:
         self.state.save(self.folder, self.trainer, self.config, self.world)
 
     def _foretell(self, finished: int) -> None:
-        network, device, store = self.trainer.teacher.eval(), self.world.device, self.images.store
-        size = choose_batch_size(self.config.evaluation.batch_size, network, device)
-        encoder, rows = (
-            Encoder(network, device, self.trainer.dtype, size),
-            np.arange(len(store))[:size],
-        )
+        encoder, store = self.trainer.encoder(self.config.evaluation.batch_size), self.images.store
+        rows = np.arange(len(store))[: encoder.batch_size]
         passes = len(rows) * self.world.size * self.views
         self.pace.probe(lambda: encoder.embed(store.take, rows), passes)
         left = self.pace.seconds_left(finished)
         say(f"Training will take about {in_words(left)}, plus clustering.")
-        if left > _LONG_CPU_RUN and device.type == "cpu":
+        if left > _LONG_CPU_RUN and encoder.device.type == "cpu":
             say("A GPU would be far quicker. On a CPU, try the recipe `-c laptop`.", "yellow")
 
     def _score_start(self) -> None:
@@ -98,8 +99,21 @@ class Epochs:
         else:
             self._finish(record)
 
+    def _finalize(self, record: Record) -> None:
+        targets, images = self.state.targets, self.images
+        with timed(record.seconds, "finalize"):
+            self.labeller.finalize(targets.labels if targets else None)
+        if images.known.answers:
+            paths = images.store.images.paths
+            record.estimates = self.world.on_first(
+                lambda: estimate(self.folder, paths, images.known)
+            )
+        self.state.is_final = True
+
     def _evaluate(self, record: Record) -> None:
         """Add the scores to the record, if its epoch is due and there is a test set."""
+        if record.epoch == self.plan.epochs and not self.state.is_final:
+            self._finalize(record)
         if (test_set := self.truth.test_set) and self.pace.is_evaluated(record.epoch):
             network, dtype = self.trainer.teacher, self.trainer.dtype
             how = (self.world, dtype, self.config.evaluation.batch_size)
@@ -108,10 +122,12 @@ class Epochs:
             record.mean_ap, record.cmc = scores.mean_ap, scores.cmc[:20].tolist()
             record.rank1, record.protocol = record.cmc[0], test_set.protocol.as_dict()
 
-    def _lacks_score(self, record: Record) -> bool:
-        if test_set := self.truth.test_set:
-            return record.protocol.get("fingerprint") != test_set.protocol.as_dict()["fingerprint"]
-        return record.mean_ap is None
+    def _is_scored(self, record: Record) -> bool:
+        test_set = self.truth.test_set
+        return (
+            not test_set
+            or record.protocol.get("fingerprint") == test_set.protocol.as_dict()["fingerprint"]
+        )
 
     def _finish(self, record: Record) -> None:
         state, epoch, epochs = self.state, record.epoch, self.plan.epochs
@@ -126,44 +142,6 @@ class Epochs:
         left = f"  {in_words(self.pace.seconds_left(epoch))} left" if epoch < epochs else ""
         say(record.line(epochs) + left)
         self.world.on_each(lambda: self.world.notify(record.as_dict()))
-
-    def _label(self, epoch: int) -> tuple[Record, Targets]:
-        config, images, trainer, world = self.config, self.images, self.trainer, self.world
-        previous = self.state.targets.labels if self.state.targets else None
-        seconds: dict[str, float] = {}
-        with timed(seconds, "embed"), trainer.teacher.unwhitened() as network:
-            how = (world, trainer.dtype, config.evaluation.batch_size, self.stop_requested)
-            features = clustered = embed_store(network, images.store, *how)
-
-        def label(rows: Tensor, config: Config = config) -> PseudoLabels:
-            if images.given_labels is not None:
-                return PseudoLabels(images.given_labels, None, rows)
-            return assign_labels(rows, images.cameras, images.tracks, config, world)
-
-        with timed(seconds, "cluster"):
-            if config.model.whiten:
-                parts = 1 + config.model.stripes
-                found, clustered = label_whitened(features, previous, label, parts, world)
-                trainer.set_whitening(model_whitening(features, found.labels, parts, world))
-            else:
-                found = label(features)
-            _check_clusters(found, epoch)
-            rows = found.memory_init_features
-            targets = start_targets(found.labels, rows, images.cameras, config.memory, world)
-        seconds["calibrate"] = found.calibration_seconds
-        seconds["cluster"] -= found.calibration_seconds
-
-        store, plain = self.truth.labelled_store, None
-        if store.images.identities is not None and found.calibrated is not None:
-            plain = label(clustered, override(config, ["calibration.layers=0"]))
-        record = world.on_first(
-            lambda: describe_labels(epoch, found, plain, previous, store.images)
-        )
-        record.seconds = seconds
-        if epoch == self.plan.epochs:
-            shown = (store, found.labels, clustered, found.calibrated)
-            world.on_first(lambda: save_snapshot(self.folder, *shown, epoch=epoch))
-        return record, targets
 
     def _train(self, record: Record, targets: Targets) -> None:
         config, plan, state, world = self.config, self.plan, self.state, self.world
@@ -190,7 +168,7 @@ class Epochs:
                 stopping, saving = world.any(self.stop_requested(), overdue)
                 looking = done % _STEPS_BETWEEN_LOOKS == 0 or done == steps_left
                 if stopping or saving or looking:
-                    self._count(losses)
+                    self._count(losses, record)
                 if stopping:
                     raise Interrupted
                 if saving:
@@ -198,23 +176,13 @@ class Epochs:
         record.loss = state.loss_sum / plan.steps_per_epoch
         record.learning_rate = learning_rate(config.train, plan, last_step - 1)
 
-    def _count(self, losses: list[Tensor]) -> None:
+    def _count(self, losses: list[Tensor], record: Record) -> None:
         """Move the latest steps' losses, averaged over the ranks, into the state."""
-        total = self.world.gather_rows(torch.stack(losses)).double().sum() / self.world.size
+        sums = self.world.gather_rows(torch.stack(losses)).double().sum(dim=0) / self.world.size
         losses.clear()
-        if not total.isfinite():
+        total, *terms = sums.tolist()
+        if not math.isfinite(total):
             raise diverged(self.state.step)
-        self.state.loss_sum += total.item()
-
-
-def _check_clusters(found: PseudoLabels, epoch: int) -> None:
-    clusters, outliers = found.labels.max() + 1, (found.labels < 0).sum()
-    if clusters < 2:
-        remedy = "Lower clustering.eps or clustering.k1"
-        if 2 * outliers > len(found.labels):
-            remedy = "Raise clustering.eps or lower clustering.min_samples"
-        raise UserError(
-            f"Training needs two clusters, and epoch {epoch} found {clusters} among "
-            f"{len(found.labels):,} images ({outliers:,} outliers) at eps {found.eps}.\n"
-            f"{remedy}, or add images."
-        )
+        self.state.loss_sum += total
+        for name, term in zip(record.losses, terms, strict=False):
+            record.losses[name] += term / self.plan.steps_per_epoch

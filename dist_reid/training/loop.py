@@ -11,13 +11,18 @@ import torch
 
 from dist_reid.config import Config
 from dist_reid.console import say
+from dist_reid.data.appearance import fitted_size
 from dist_reid.data.layouts import load_dataset
 from dist_reid.data.layouts.first_release import load_as_first_release
+from dist_reid.data.sets import ImageSet
 from dist_reid.distributed.world import World
 from dist_reid.errors import Interrupted, UserError
 from dist_reid.models.network import Network
 from dist_reid.models.spec import ModelSpec
+from dist_reid.models.start import starting_network
 from dist_reid.models.storage import save_model
+from dist_reid.ops.search import check_backend
+from dist_reid.plugins import import_plugins
 from dist_reid.recipes import override
 from dist_reid.reporting.record import Record, write_records
 from dist_reid.reporting.report import write_report
@@ -25,21 +30,23 @@ from dist_reid.training import run_folder
 from dist_reid.training.checkpoints import Checkpoint, latest_valid_checkpoint, load_checkpoint
 from dist_reid.training.epochs import Epochs
 from dist_reid.training.inputs import TrainingImages, Truth, open_inputs
+from dist_reid.training.losses import loss_weights
 from dist_reid.training.plan import make_plan
-from dist_reid.training.resuming import check_same_run, weights_fingerprint
+from dist_reid.training.resuming import check_same_run, weights_fingerprint, with_stored_settings
 from dist_reid.training.state import State
-from dist_reid.training.trainer import Trainer, starting_network
+from dist_reid.training.trainer import Trainer
 
 
 def train(
     config: Config, out: Path, world: World, stop_requested: Callable[[], bool]
 ) -> list[dict[str, Any]]:
     """Start or resume the run in `out`, and return its records."""
+    world.on_each(lambda: _prepare(config, world))
     is_old = world.on_first(lambda: run_folder.is_of_first_release(out))
     dataset = world.on_each(partial(load_as_first_release if is_old else load_dataset, config.data))
     with run_folder.claimed(out, world), _explaining_memory():
         saved = _newest_checkpoint(out, world)
-        network = world.on_each(partial(_network, saved, config))
+        network, config = world.on_each(partial(_start, saved, config, dataset.train, is_old))
         resuming, size = saved is not None, network.spec.input_size
         earlier = world.on_first(lambda: run_folder.trained_before(out, config, resuming=resuming))
         images, truth = world.on_each(lambda: open_inputs(dataset, config, size, earlier))
@@ -47,12 +54,14 @@ def train(
         plan = make_plan(config.train, len(images.store), world.size)
         config = override(config, {"train": asdict(plan)})
         state = _starting_state(saved, origin, config, out, world)
+        plan = state.extend(plan, images.answers_fingerprint())
         if state.step > plan.steps:
             raise UserError(
                 f"The run in {out} is past epoch {plan.epochs} already. Raise train.epochs to "
                 "extend it, or choose another --out."
             )
-        trainer = Trainer(network, config, plan, world, saved)
+        weights = loss_weights(config, has_cameras=images.known.cameras is not None)
+        trainer = Trainer(network, config, plan, world, saved, weights)
         del saved  # a second copy of the weights and the optimiser
         world.on_first(lambda: run_folder.write_config(out, config))  # once nothing can refuse it
         labelled = truth.labelled_store.images
@@ -61,6 +70,12 @@ def train(
         _run(Epochs(config, plan, out, world, images, truth, trainer, state, stop_requested))
         world.on_first(lambda: _write_results(out, trainer.teacher, state.records))
     return [record.as_dict() for record in state.records]
+
+
+def _prepare(config: Config, world: World) -> None:
+    import_plugins(config.plugins)
+    loss_weights(config, has_cameras=True)  # refuses an unknown term before any work
+    check_backend(config.clustering.backend, world.device)
 
 
 def _newest_checkpoint(out: Path, world: World) -> Checkpoint | None:
@@ -73,9 +88,18 @@ def _newest_checkpoint(out: Path, world: World) -> Checkpoint | None:
     return None
 
 
-def _network(saved: Checkpoint | None, config: Config) -> Network:
-    """A resumed run needs neither the model hub nor its starting weights."""
-    return Network(ModelSpec(**saved.metadata["spec"])) if saved else starting_network(config)
+def _start(
+    saved: Checkpoint | None, config: Config, images: ImageSet, first_release: bool
+) -> tuple[Network, Config]:
+    """The network, and the settings as it resolves them. A resumed run needs no model hub."""
+    if saved:
+        stored = saved.metadata["settings"]
+        config = with_stored_settings(config, stored, first_release=first_release)
+        return Network(ModelSpec(**saved.metadata["spec"])), config
+    size, fit_shape = config.model.input_size, config.model.fit_shape
+    network = starting_network(config, fitted_size(images, size) if fit_shape else size)
+    resolved = network.spec.model_dump(include={"input_size", "mean", "std"})
+    return network, override(config, {"model": resolved | {"fit_shape": fit_shape}})
 
 
 def _agreed_origin(
@@ -86,10 +110,15 @@ def _agreed_origin(
         "images": images.fingerprint(),
         "weights": world.on_first(lambda: weights_fingerprint(config.model.weights)),
     }
-    seen = (origin["images"], *(store.fingerprint for store in truth.test_stores()))
+    seen = (
+        origin["images"],
+        images.answers_fingerprint(),
+        *(store.fingerprint for store in truth.test_stores()),
+    )
     if len(set(world.gather_objects(seen))) > 1:
         raise UserError(
-            f"The ranks see different images in {config.data.path}. Give every node the same data."
+            f"The ranks see different images in {config.data.path}, or different answers. Give"
+            " every node the same data."
         )
     return origin
 
@@ -107,15 +136,13 @@ def _starting_state(
 
 def _announce(images: TrainingImages, trainer: Trainer, config: Config) -> None:
     plan, spec, world = trainer.plan, trainer.network.spec, trainer.world
-    cameras = "no" if images.cameras is None else f"{len(set(images.cameras)):,}"
+    cameras = "no" if images.known.cameras is None else f"{len(set(images.known.cameras)):,}"
     say(
         f"{config.name}: {len(images.store):,} images, {cameras} cameras; {spec.backbone} at "
         f"{spec.input_size[0]} x {spec.input_size[1]}; {plan.epochs} epochs of "
         f"{plan.steps_per_epoch} steps of {plan.batch_size} images; {world.size} x "
         f"{world.device.type}, {str(trainer.dtype).removeprefix('torch.')}"
     )
-    if config.train.supervised:
-        say("SUPERVISED: this run trains on the true identities.", "bold")
 
 
 def _run(epochs: Epochs) -> None:

@@ -10,6 +10,7 @@ from dist_reid.console import say
 from dist_reid.errors import UserError
 from dist_reid.training.compiler import why_cannot_compile
 
+_BATCH_DOUBLES_AT = (10_000, 100_000, 1_000_000, 4_000_000)  # images
 _RESNET_NORM_GROUP = 64
 _STEPS_WORTH_COMPILING = 2000
 
@@ -29,7 +30,7 @@ def make_plan(settings: TrainConfig, images: int, ranks: int) -> Plan:
     """Fill in what is `auto`, from the number of images and never from the hardware."""
     batch_size, steps, epochs = settings.batch_size, settings.steps_per_epoch, settings.epochs
     if batch_size == "auto":
-        batch_size = 64 if images < 10_000 else 128 if images < 100_000 else 256
+        batch_size = 64 << sum(images >= count for count in _BATCH_DOUBLES_AT)
     if steps == "auto":
         steps = min(max(math.ceil(images / batch_size), 10), 2000)  # about one pass
     if epochs == "auto":
@@ -55,7 +56,12 @@ def learning_rate(settings: TrainConfig, plan: Plan, step: int) -> float:
         factor *= 0.1 ** (step // plan.steps_per_epoch // settings.decay_epochs)
     elif settings.schedule == "cosine" and step > warmup:
         factor *= (1 + math.cos(math.pi * (step - warmup) / (plan.steps - warmup))) / 2
-    return settings.learning_rate * factor
+    return settings.learning_rate * math.sqrt(batch_growth(settings, plan)) * factor
+
+
+def batch_growth(settings: TrainConfig, plan: Plan) -> float:
+    """How many times larger the batch is than the one that the recipe's rate is for."""
+    return max(plan.batch_size / (settings.reference_batch_size or plan.batch_size), 1)
 
 
 def norm_group(config: Config, plan: Plan, is_vit: bool) -> int:

@@ -4,9 +4,9 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from dist_reid.config import Config
+from dist_reid.config import HUB, Config
 from dist_reid.errors import UserError
-from dist_reid.recipes import settings_of
+from dist_reid.recipes import override, settings_of
 
 # These change where, how fast or how long a run goes, and not its method.
 FREE_SETTINGS = (
@@ -14,6 +14,8 @@ FREE_SETTINGS = (
     "device",
     "evaluation.",
     "data.path",
+    "plugins",
+    "data.answers",
     "data.cache_gb",
     "data.test_identities",
     "model.weights",
@@ -24,11 +26,35 @@ FREE_SETTINGS = (
     "train.activation_checkpointing",
     "train.checkpoint",
 )
+# What the bundled recipes set in release 0.1.0, and what they set now.
+_CHANGED_SINCE_FIRST_RELEASE = {
+    "augmentation.light": (False, "auto"),
+    "clustering.k1": (30, "auto"),
+    "clustering.k2": (6, "auto"),
+    "clustering.min_samples": (4, "auto"),
+    "clustering.use_cameras": (True, "auto"),
+    "clustering.mirror": (True, False),
+    "model.fit_shape": (False, True),
+    "model.width": (None, 512),
+}
+
+
+def with_stored_settings(config: Config, stored: dict[str, Any], *, first_release: bool) -> Config:
+    """What the command leaves to a recipe or to the data stays as the run began."""
+    before, now = settings_of(Config()) | stored, settings_of(config)
+    kept = [key for key in ("model.mean", "model.std", "train.batch_size") if now[key] == "auto"]
+    kept += ["model.input_size"] * config.model.fit_shape
+    kept += ["data.answers"] * (config.data.answers is None)
+    if first_release:
+        kept += ["train.reference_batch_size"]
+        changed = _CHANGED_SINCE_FIRST_RELEASE.items()
+        kept += [key for key, pair in changed if (before.get(key), now.get(key)) == pair]
+    return override(config, now | {key: before[key] for key in kept})
 
 
 def weights_fingerprint(weights: str | None) -> str | None:
     """What the starting weights are, wherever they lie. None if they are gone."""
-    if weights is None or weights in ("pretrained", "random"):
+    if weights is None or weights in ("pretrained", "random") or weights.startswith(HUB):
         return weights
     path = Path(weights, "model.safetensors") if Path(weights).is_dir() else Path(weights)
     if not path.is_file():

@@ -1,15 +1,17 @@
 """Where a run has got to, and saving that."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dist_reid.config import Config
+from dist_reid.console import say
 from dist_reid.distributed.world import World
 from dist_reid.errors import UserError
 from dist_reid.recipes import settings_of
 from dist_reid.reporting.record import Record
 from dist_reid.training.checkpoints import Checkpoint, prefixed, save_checkpoint
+from dist_reid.training.plan import Plan
 from dist_reid.training.targets import Targets, restore_targets
 from dist_reid.training.trainer import Trainer
 
@@ -26,6 +28,12 @@ class State:
     loss_sum: float = 0
     """Over the steps of the epoch under way."""
     targets: Targets | None = None
+    is_final: bool = False
+    """Whether the whitening and the scale have been fitted to the present weights."""
+    answers: str | None = None
+    """The fingerprint of the latest answers."""
+    added_epochs: int = 0
+    """Beyond `train.epochs`, for answers that came after the run had ended."""
     saved_at: float = field(default_factory=time.monotonic)
 
     @classmethod
@@ -38,12 +46,24 @@ class State:
             position["unfinished"] and Record(**position["unfinished"]),
             position["loss_sum"],
             targets=restore_targets(targets, config.memory, world) if targets else None,
+            # Release 0.1.0 stored none of these. Its finished models stay as they are.
+            **saved.metadata.get("progress", {"is_final": _had_ended(saved)}),
         )
 
     @staticmethod
     def has_begun(saved: Checkpoint) -> bool:
         position = saved.metadata["position"]
         return bool(position["step"] or position["records"])
+
+    def extend(self, plan: Plan, answers: str | None) -> Plan:
+        """The plan, made longer if no epoch is left that could learn from new answers."""
+        labelled = -(-self.step // plan.steps_per_epoch)
+        if answers != self.answers and answers and labelled >= plan.epochs + self.added_epochs > 0:
+            more = max(plan.epochs // 3, 2)
+            say(f"There are new answers, so the run goes on for {more} more epochs.")
+            self.added_epochs += more
+        self.answers = answers
+        return replace(plan, epochs=plan.epochs + self.added_epochs)
 
     def save(self, folder: Path, trainer: Trainer, config: Config, world: World) -> None:
         if not trainer.is_finite():
@@ -57,10 +77,18 @@ class State:
             "unfinished": self.unfinished and self.unfinished.as_dict(),
             "loss_sum": self.loss_sum,
         }
+        metadata["progress"] = {
+            x: getattr(self, x) for x in ("is_final", "answers", "added_epochs")
+        }
         metadata |= {"position": position, "settings": settings_of(config), **self.origin}
         checkpoint, kept = Checkpoint(tensors, metadata), config.train.checkpoints_kept
         world.on_first(lambda: save_checkpoint(folder / "checkpoints", self.step, checkpoint, kept))
         self.saved_at = time.monotonic()
+
+
+def _had_ended(saved: Checkpoint) -> bool:
+    epochs = [record["epoch"] for record in saved.metadata["position"]["records"]]
+    return saved.metadata["settings"]["train.epochs"] in epochs
 
 
 def diverged(step: int) -> UserError:

@@ -1,7 +1,6 @@
 """What an epoch trains against: its labels, and the memories that follow the embeddings."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,22 +11,24 @@ from dist_reid.algorithms.memory import CameraProxies, ClusterMemory, group_sums
 from dist_reid.config import MemoryConfig
 from dist_reid.distributed.world import World
 from dist_reid.labelling.cameras import proxy_labels
+from dist_reid.training.losses import LossInput
 
 
 @dataclass(frozen=True)
 class Targets:
     labels: np.ndarray
     memories: list[ClusterMemory]
-    weights: list[float]
     rows: Tensor
     """[memories, images]: each image's row in each memory."""
 
-    def loss(self, embeddings: Tensor, images: Tensor) -> Tensor:
-        terms = zip(self.memories, self.weights, self.rows[:, images], strict=True)
-        return torch.stack([w * memory.loss(embeddings, rows) for memory, w, rows in terms]).sum()
+    def loss_input(self, embeddings: Tensor, indices: Tensor) -> LossInput:
+        rows, (memory, *proxies) = self.rows[:, indices], self.memories
+        if proxies:
+            return LossInput(embeddings, rows[0], memory, rows[1], proxies[0])
+        return LossInput(embeddings, rows[0], memory, None, None)
 
-    def update(self, embeddings: Tensor, images: Tensor) -> None:
-        for memory, rows in zip(self.memories, self.rows[:, images], strict=True):
+    def update(self, embeddings: Tensor, indices: Tensor) -> None:
+        for memory, rows in zip(self.memories, self.rows[:, indices], strict=True):
             memory.update(embeddings, rows)
 
     def state(self) -> dict[str, Tensor]:
@@ -35,23 +36,16 @@ class Targets:
         return {"rows": self.rows, **banks}
 
 
-def start_targets(
-    labels: np.ndarray,
-    features: Tensor,
-    cameras: np.ndarray | None,
-    settings: MemoryConfig,
-    world: World,
-) -> Targets:
-    """Each row starts at the mean of its images, as rank 0 computes it."""
-    rows = [labels]
-    if settings.proxy_weight and cameras is not None:
-        rows.append(proxy_labels(labels, cameras))
-    sums = world.on_first(lambda: list(map(partial(group_sums, features.numpy(force=True)), rows)))
-    state = {
-        f"bank{index}": torch.nn.functional.normalize(torch.from_numpy(bank), dim=1)
-        for index, bank in enumerate(sums)
-    }
-    return restore_targets({"rows": torch.from_numpy(np.stack(rows)), **state}, settings, world)
+def starting_state(
+    labels: np.ndarray, features: Tensor, cameras: np.ndarray | None
+) -> dict[str, Tensor]:
+    """For `restore_targets`: each row is the mean of its images. `cameras` add proxies."""
+    rows = [labels] if cameras is None else [labels, proxy_labels(labels, cameras)]
+    state = {"rows": torch.from_numpy(np.stack(rows))}
+    for index, groups in enumerate(rows):
+        sums = torch.from_numpy(group_sums(features.numpy(), groups))
+        state[f"bank{index}"] = torch.nn.functional.normalize(sums, dim=1, out=sums)
+    return state
 
 
 def restore_targets(state: dict[str, Tensor], settings: MemoryConfig, world: World) -> Targets:
@@ -66,5 +60,4 @@ def restore_targets(state: dict[str, Tensor], settings: MemoryConfig, world: Wor
         memories.append(CameraProxies(banks[1], clusters, temperature=temperature, **rule))
     for memory, bank in zip(memories, banks, strict=True):
         memory.bank = bank  # scaling it again would round it, and a resumed run would differ
-    weights = [1, settings.proxy_weight][: len(rows)]
-    return Targets(state["rows"][0].numpy(force=True), memories, weights, rows)
+    return Targets(state["rows"][0].numpy(force=True), memories, rows)

@@ -1,58 +1,41 @@
 """The network in training, its averaged teacher, and one step."""
 
 from copy import deepcopy
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from dist_reid.algorithms.same_object import SameObjectScale
 from dist_reid.algorithms.whitening import Whitening
 from dist_reid.config import Config
 from dist_reid.distributed.batch_norm import group_batch_norms
 from dist_reid.distributed.world import World
-from dist_reid.errors import UserError
-from dist_reid.inference.devices import choose_dtype, keep_freed_memory
-from dist_reid.models.backbones import ViT
+from dist_reid.inference.devices import choose_batch_size, choose_dtype, keep_freed_memory
+from dist_reid.inference.encoder import Encoder
+from dist_reid.models.backbones.vit import ViT
 from dist_reid.models.network import GraphedBackbone, Network
-from dist_reid.models.spec import ModelSpec
-from dist_reid.models.storage import load_model
 from dist_reid.training.batches import Batch
 from dist_reid.training.checkpoints import Checkpoint, prefixed
 from dist_reid.training.cuda_graphs import graph_backbone
 from dist_reid.training.engine import Engine
-from dist_reid.training.plan import Plan, learning_rate, norm_group, should_compile
+from dist_reid.training.losses import TERMS
+from dist_reid.training.plan import Plan, batch_growth, learning_rate, norm_group, should_compile
 from dist_reid.training.targets import Targets
-
-
-def starting_network(config: Config) -> Network:
-    settings = config.model
-    if settings.weights is None:
-        raise UserError(
-            f"The recipe {config.name} starts from weights that you supply. Add "
-            "model.weights=FILE, or model.weights=pretrained for timm's, or model.weights=random."
-        )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(config.seed)
-        if settings.weights in ("pretrained", "random"):
-            spec = ModelSpec(**settings.model_dump(include=set(ModelSpec.model_fields)))
-            return Network(spec, pretrained=settings.weights == "pretrained")
-        loaded = load_model(Path(settings.weights), input_size=settings.input_size)
-        head = settings.model_dump(include={"stripes", "shortcut", "mirror", "whiten"})
-        if loaded.spec == loaded.spec.model_copy(update=head):
-            return loaded
-        network = Network(loaded.spec.model_copy(update=head))
-        network.backbone.load_state_dict(loaded.backbone.state_dict())
-        if network.width == loaded.width:
-            network.neck.load_state_dict(loaded.neck.state_dict())
-        return network
 
 
 class Trainer:
     def __init__(
-        self, network: Network, config: Config, plan: Plan, world: World, saved: Checkpoint | None
+        self,
+        network: Network,
+        config: Config,
+        plan: Plan,
+        world: World,
+        saved: Checkpoint | None,
+        loss_weights: dict[str, float],
     ):
         self.settings, self.plan, self.world = config.train, plan, world
+        self.loss_weights = loss_weights
         self.dtype = choose_dtype(config.train.precision, world.device)
         if world.device.type == "cpu":
             keep_freed_memory()
@@ -66,7 +49,8 @@ class Trainer:
         group_batch_norms(
             network, world, norm_group(config, plan, isinstance(backbone, ViT)), plan.batch_size
         )
-        backbone.model.set_grad_checkpointing(config.train.activation_checkpointing)
+        if config.train.activation_checkpointing:
+            backbone.model.set_grad_checkpointing(True)
         if isinstance(backbone, ViT) and should_compile(config.train, plan, world.device):
             backbone.compile_blocks()
         self.engine = Engine(network, config.train, plan.batch_size, self.dtype, world)
@@ -87,27 +71,43 @@ class Trainer:
         return graph_backbone(network.backbone, images, drop_path_scales, self.dtype)
 
     def step(self, batch: Batch, targets: Targets, step: int) -> Tensor:
-        """Returns this rank's loss, which a GPU may not have computed yet."""
+        """Returns this rank's loss and then each term, which a GPU may not have computed yet."""
         if not self.network.training:
             self.network.train()
         embeddings = self.engine.forward(batch.pixels, batch.drop_path_scales)
-        loss = targets.loss(embeddings, self.world.slice_of(batch.indices))
+        everyones = self.world.gather_batch(embeddings, len(batch.indices))
+        mine = targets.loss_input(embeddings, self.world.slice_of(batch.indices))
         # DeepSpeed averages the ranks' gradients, so a longer slice must weigh more.
-        loss = loss * (len(embeddings) * self.world.size / len(batch.indices))
+        share = len(embeddings) * self.world.size / len(batch.indices)
+        terms = [
+            term.loss(mine) * share
+            if term.per_image
+            else term.loss(targets.loss_input(everyones, batch.indices))
+            for term in map(TERMS.__getitem__, self.loss_weights)
+        ]
+        weighted = zip(self.loss_weights.values(), terms, strict=True)
+        loss = torch.stack([weight * term for weight, term in weighted]).sum()
         self.engine.step(loss, learning_rate(self.settings, self.plan, step))
-        targets.update(
-            self.world.gather_batch(embeddings.detach(), len(batch.indices)), batch.indices
-        )
+        targets.update(everyones.detach(), batch.indices)
         if self.teacher is not self.network:
             # A plain mean of the first steps, which the starting weights would otherwise outweigh.
-            momentum = min(self.settings.teacher_momentum, step / (step + 1))
+            momentum = self.settings.teacher_momentum ** batch_growth(self.settings, self.plan)
+            momentum = min(momentum, step / (step + 1))
             torch._foreach_lerp_(self._averages, self._weights, 1 - momentum)
-        return loss.detach()
+        return torch.stack([loss, *terms]).detach()
+
+    def encoder(self, batch_size: int | str) -> Encoder:
+        """The weights that label the images, and that are evaluated and saved."""
+        network, device = self.teacher.eval(), self.world.device
+        return Encoder(network, device, self.dtype, choose_batch_size(batch_size, network, device))
 
     def set_whitening(self, whitening: Whitening) -> None:
         for network in self.network, self.teacher:
-            network.centre.copy_(whitening.centre)
-            network.whitening.copy_(whitening.matrices)
+            network.set_whitening(whitening)
+
+    def set_scale(self, scale: SameObjectScale | None) -> None:
+        for network in self.network, self.teacher:
+            network.spec = network.spec.model_copy(update={"same_object": scale})
 
     def is_finite(self) -> bool:
         return bool(torch.stack(torch._foreach_norm(self._weights)).isfinite().all())
@@ -127,4 +127,6 @@ def _can_replay(network: Network, config: Config) -> bool:
 
 
 def _floats(network: Network) -> list[Tensor]:
-    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
+    """All that training moves, which leaves out the whitening."""
+    state = network.backbone.state_dict(prefix="backbone.") | network.neck.state_dict()
+    return [tensor for tensor in state.values() if tensor.is_floating_point()]

@@ -17,7 +17,7 @@ from dist_reid.algorithms.arrays import Array, as_labels, check_count, check_num
 from dist_reid.algorithms.clustering import jaccard
 from dist_reid.algorithms.clustering.graph import MAX_NEIGHBORS, jaccard_graph
 from dist_reid.algorithms.clustering.jaccard import encode
-from dist_reid.algorithms.neighbors import neighbor_lists
+from dist_reid.algorithms.neighbors import Searcher, neighbor_lists
 from dist_reid.errors import UserError
 from dist_reid.ops.search import Backend
 
@@ -63,7 +63,7 @@ def cluster_neighbors(
     *,
     k1: int,
     cameras: Tensor | None = None,
-    backend: Backend = "auto",
+    backend: Backend | Searcher = "auto",
     same_camera_k1: int = jaccard.SAME_CAMERA_K1,
     other_camera_k1: int = jaccard.OTHER_CAMERA_K1,
 ) -> Tensor:
@@ -78,7 +78,7 @@ def cluster_neighbors(
 
 
 def penalized_neighbors(
-    features: Tensor, rows: range, cameras: Tensor, *, k1: int, penalty: float, backend: Backend
+    features: Tensor, rows: range, cameras: Tensor, *, k1: int, penalty: float, backend: Searcher
 ) -> Tensor:
     """[len(rows), k1]: a shard's lists, with `penalty` taken from the cosines within a camera.
 

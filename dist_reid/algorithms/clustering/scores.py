@@ -66,13 +66,13 @@ def clustering_scores(labels: np.ndarray, identities: np.ndarray) -> dict[str, f
 
 
 def _overlaps(first: np.ndarray, second: np.ndarray) -> _Overlaps:
-    rows, row_sizes = _partition(first)
-    columns, column_sizes = _partition(second)
+    rows, row_sizes = partition(first)
+    columns, column_sizes = partition(second)
     cells = np.unique(rows * len(column_sizes) + columns, return_counts=True)[1]
     return _Overlaps(cells, row_sizes, column_sizes)
 
 
-def _partition(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def partition(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's part, and the parts' sizes. Each outlier is a part."""
     distinct = np.where(labels < 0, -1 - np.arange(len(labels)), labels)
     return np.unique(distinct, return_inverse=True, return_counts=True)[1:]
@@ -121,3 +121,12 @@ def _expected_information(first: np.ndarray, second: np.ndarray) -> float:
         chance = np.exp(margins[part] - sum(log_factorial[cell] for cell in cells))
         expected += count * (repeats[part] * chance * shared * np.log(shared / mean[part])).sum()
     return float(expected / total)
+
+
+def b_cubed(labels: np.ndarray, identities: np.ndarray) -> float:
+    """The F score of each image's precision and recall (Bagga and Baldwin, 1998)."""
+    (found, found_sizes), (true, true_sizes) = partition(labels), partition(identities)
+    cells, cell_sizes = partition(found * len(true_sizes) + true)
+    precision = (cell_sizes[cells] / found_sizes[found]).mean()
+    recall = (cell_sizes[cells] / true_sizes[true]).mean()
+    return float(2 * precision * recall / (precision + recall))

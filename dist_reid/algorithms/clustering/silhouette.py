@@ -1,0 +1,85 @@
+"""Judging a clustering without labels, on a sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dist_reid.algorithms.clustering.scores import partition
+from dist_reid.algorithms.memory import group_sums
+from dist_reid.algorithms.same_object import SameObjectScale
+from dist_reid.ops.search import top_k
+
+_MOST_ROWS, _MOST_SCORED = 8192, 1024
+_BALL, _CORE = 64, 8  # A large set's sample is balls of neighbours, whose cores are scored.
+_RIVAL_WEIGHT = 0.75
+# Training pulls wrongly merged objects together, so a silhouette alone would merge ever more.
+_CLUSTER_COUNT_POWER = 0.25
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: np.ndarray
+    scored: np.ndarray
+    """Places in `rows`."""
+
+    @classmethod
+    def of(cls, features: Tensor) -> "Sample":
+        """Single rows drawn at random would lose their mates, and look like strangers."""
+        order = np.random.default_rng(0).permutation(len(features))
+        if len(features) <= _MOST_ROWS:
+            return cls(np.arange(len(features)), order[:_MOST_SCORED])
+        seeds = features[order[: _MOST_ROWS // _BALL]]
+        balls = top_k(seeds, features, _BALL)[1].numpy()
+        rows = np.unique(balls[balls >= 0])
+        return cls(rows, np.flatnonzero(np.isin(rows, balls[:, :_CORE])))
+
+
+class Silhouette:
+    """Scores labels by how much nearer each row is to its cluster than to the next best thing."""
+
+    def __init__(self, features: Tensor, sample: Sample, scale: SameObjectScale | None = None):
+        self.sample, self.scale = sample, scale
+        rows = features[sample.rows]
+        if scale is None:  # Nothing else says which cosine means "unrelated".
+            rows = F.normalize(rows - rows.mean(dim=0), dim=1)
+        self.cosines = (rows @ rows[torch.from_numpy(sample.scored)].T).numpy()  # [rows, scored]
+
+    def __call__(self, labels: np.ndarray) -> float:
+        """Higher is better. `labels` are the sample's. Outliers add nothing."""
+        parts, sizes = partition(labels)
+        own, columns = parts[self.sample.scored], np.arange(len(self.sample.scored))
+        mates, is_cluster = sizes[own] - 1, sizes > 1
+        means = group_sums(self.cosines, parts)  # [parts, scored]
+        within = (means[own, columns] - 1) / mates.clip(1)
+        means /= sizes[:, None].astype(np.float32)
+        means[own, columns] = -1
+        if self.scale is None:
+            if is_cluster.sum() < 2:
+                return -np.inf
+            # Counted by pairs, since the tight fragments of an object would otherwise win.
+            rival = _RIVAL_WEIGHT * means[is_cluster].max(axis=0).clip(0)
+            return float((within - rival) @ mates * is_cluster.sum() ** _CLUSTER_COUNT_POWER)
+        floor = least_cohesion(self.scale, sizes[own])
+        kept = (mates > 0) & (np.bincount(own, within - floor)[own] > 0)
+        return float((within - np.maximum(means.max(axis=0), floor))[kept].sum())
+
+
+def least_cohesion(scale: SameObjectScale, sizes: np.ndarray) -> np.ndarray:
+    """The mean cosine that a cluster needs. Chance makes alike pairs, but not alike crowds."""
+    return scale.midpoint * (0.2 + 0.55 / np.sqrt((sizes - 1).clip(1)))
+
+
+def without_strangers(
+    labels: np.ndarray, features: np.ndarray, scale: SameObjectScale
+) -> np.ndarray:
+    """Clusters whose members are no more alike than strangers can be become outliers."""
+    if labels.max() < 0:
+        return labels
+    sizes, sums = np.bincount(labels[labels >= 0]), group_sums(features, labels)
+    # The squared length of a sum of unit rows is the sum of all their cosines.
+    cohesion = (np.einsum("kd,kd->k", sums, sums) - sizes) / (sizes * (sizes - 1)).clip(1)
+    kept = (sizes == 1) | (cohesion > least_cohesion(scale, sizes))
+    return np.where((labels >= 0) & kept[labels], kept.cumsum()[labels] - 1, -1)

@@ -1,0 +1,69 @@
+"""From a cosine to the probability that two images show one object."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+STRANGERS = 100  # The probability is that of one candidate among this many other objects.
+_MOST_ROWS, _MOST_ANCHORS = 16_384, 1024
+_BEST_MATES = 3
+
+
+class SameObjectScale(NamedTuple):
+    """P(two images show one object) = sigmoid(slope * (cosine - midpoint))."""
+
+    midpoint: float
+    slope: float
+
+    def probability(self, cosines: np.ndarray) -> np.ndarray:
+        return expit(self.log_odds(cosines))
+
+    def log_odds(self, cosines: np.ndarray, objects: int = STRANGERS) -> np.ndarray:
+        """Of a best match among `objects` candidates: the fewer, the less chance can do."""
+        return self.slope * (cosines - self.midpoint) + np.log(STRANGERS / objects)
+
+
+def fit_scale(
+    features: np.ndarray, labels: np.ndarray, tracks: np.ndarray | None = None
+) -> SameObjectScale | None:
+    """Logistic regression on each image's best cosine to its own cluster and to every other.
+
+    None if there are no two clusters, or they are no more alike inside than out.
+    """
+    from sklearn.linear_model import LogisticRegression  # a second's import
+
+    rng, count = np.random.default_rng(0), labels.max() + 1
+    if count < 2:
+        return None
+    # Whole clusters in a random order, so that a sample keeps each one's best match.
+    rows = np.flatnonzero(labels >= 0)
+    rows = rows[np.argsort(rng.permutation(count)[labels[rows]], kind="stable")]
+    rows = rows[:: -(-len(rows) // (count * _MOST_ROWS // 8)) if count < 8 else 1][:_MOST_ROWS]
+    anchors = rng.permutation(rows)[:_MOST_ANCHORS]
+    cosines = features[anchors] @ features[rows].T  # [anchors, rows]
+    starts = np.flatnonzero(np.diff(labels[rows], prepend=-1))
+    best = np.maximum.reduceat(cosines, starts, axis=1)  # [anchors, clusters]
+    strangers = best[labels[anchors, None] != labels[rows[starts]]]
+
+    mates = (labels[anchors, None] == labels[rows]) & (anchors[:, None] != rows)
+    if tracks is not None:  # The next frame of a track would flatter the model.
+        elsewhere = mates & ((tracks[anchors, None] != tracks[rows]) | (tracks[rows] < 0))
+        mates = elsewhere if elsewhere.any() else mates
+    # Training has drawn its clusters together, so an unseen object's best is like their best few.
+    own = [
+        np.sort(row[mask])[-_BEST_MATES:].mean()
+        for row, mask in zip(cosines, mates, strict=True)
+        if mask.any()
+    ]
+    if not own or not len(strangers):
+        return None
+    strangers = strangers[:: len(strangers) // 100_000 + 1]
+    is_same = np.arange(len(own) + len(strangers)) < len(own)
+    weights = np.where(is_same, 1 / len(own), STRANGERS / len(strangers))
+    model = LogisticRegression(C=5e4, solver="newton-cg")
+    model.fit(np.array([*own, *strangers], float)[:, None], is_same, sample_weight=weights)
+    slope = float(model.coef_[0, 0])
+    if slope < 1e-3:
+        return None
+    return SameObjectScale(round(-float(model.intercept_[0]) / slope, 4), round(slope, 3))
