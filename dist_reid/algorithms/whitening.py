@@ -19,7 +19,7 @@ _SHRINKAGE_OF_TOTAL = 2  # the total covariance holds the identities too
 _MOST_ROWS = 16_384  # more would not improve the estimate
 _MOST_OF_A_CLUSTER = 128  # in a set that is larger than that
 _BLOCK = 4096
-_POWER_STEPS = 3
+_POWER_STEPS = 2
 _PRIOR_ROWS = 1000
 
 

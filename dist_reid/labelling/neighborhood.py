@@ -65,7 +65,7 @@ def choose_neighborhood(
                 labels = choose_eps(encoding, option.min_samples, judge)[1]
             else:
                 labels = label_encoding(encoding, settings.eps, option.min_samples)
-            yield judge(labels), option
+            yield judge(labels, by_pairs=True), option
 
     best = {use: max(merits(use), key=lambda pair: pair[0]) for use in rows}
     if len(best) == 1:

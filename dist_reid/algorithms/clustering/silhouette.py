@@ -16,7 +16,7 @@ _MOST_ROWS, _MOST_SCORED = 8192, 1024
 _BALL, _CORE = 64, 8  # A large set's sample is balls of neighbours, whose cores are scored.
 _RIVAL_WEIGHT = 0.75
 # Training pulls wrongly merged objects together, so a silhouette alone would merge ever more.
-_CLUSTER_COUNT_POWER = 0.25
+_CLUSTER_COUNT_POWER, _CLUSTER_COUNT_POWER_BY_PAIRS = 0.75, 0.25
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,12 @@ class Silhouette:
             rows = F.normalize(rows - rows.mean(dim=0), dim=1)
         self.cosines = (rows @ rows[torch.from_numpy(sample.scored)].T).numpy()  # [rows, scored]
 
-    def __call__(self, labels: np.ndarray) -> float:
-        """Higher is better. `labels` are the sample's. Outliers add nothing."""
+    def __call__(self, labels: np.ndarray, *, by_pairs: bool = False) -> float:
+        """Higher is better. `labels` are the sample's. Outliers add nothing.
+
+        Count `by_pairs` to compare neighbourhoods: the tight fragments of an object, which a small
+        one finds, would otherwise win. A scale tells fragments by itself.
+        """
         parts, sizes = partition(labels)
         own, columns = parts[self.sample.scored], np.arange(len(self.sample.scored))
         mates, is_cluster = sizes[own] - 1, sizes > 1
@@ -57,11 +61,13 @@ class Silhouette:
         means /= sizes[:, None].astype(np.float32)
         means[own, columns] = -1
         if self.scale is None:
-            if is_cluster.sum() < 2:
+            if (count := int(is_cluster.sum())) < 2:
                 return -np.inf
-            # Counted by pairs, since the tight fragments of an object would otherwise win.
-            rival = _RIVAL_WEIGHT * means[is_cluster].max(axis=0).clip(0)
-            return float((within - rival) @ mates * is_cluster.sum() ** _CLUSTER_COUNT_POWER)
+            rival = means[is_cluster].max(axis=0).clip(0)
+            if by_pairs:
+                separation = (within - _RIVAL_WEIGHT * rival) @ mates
+                return float(separation * count**_CLUSTER_COUNT_POWER_BY_PAIRS)
+            return float((within - rival) @ (mates > 0) * count**_CLUSTER_COUNT_POWER)
         floor = least_cohesion(self.scale, sizes[own])
         kept = (mates > 0) & (np.bincount(own, within - floor)[own] > 0)
         return float((within - np.maximum(means.max(axis=0), floor))[kept].sum())
