@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from support.image_trees import noise, write_images
+from support.image_trees import noise, real_set, write_images
 
 from dist_reid.commands.inspect import inspect_data
 from dist_reid.config import DataConfig
@@ -150,3 +150,13 @@ def test_a_refusal_names_its_cause_and_its_advice_works(tmp_path, settings, caus
     write_images(tmp_path, [f"{who}/c{who}_{shot}.png" for who in "abcd" for shot in "12"])
     assert re.search(cause, protocol_of(tmp_path, **settings).why_unscorable())
     assert protocol_of(tmp_path, **followed).why_unscorable() is None
+
+
+@pytest.mark.parametrize("name", ["market1501", "cuhk01", "VIPeR"])
+def test_published_sets_keep_their_published_protocol(reid_data, name):
+    data = load_dataset(DataConfig(path=str(real_set(reid_data, name))))
+    protocol = choose_protocol(data)
+    assert (protocol.query.paths, protocol.gallery.paths) == (data.query.paths, data.gallery.paths)
+    pairs = protocol.truth().pairs(slice(None))
+    same_camera = data.query.cameras[pairs.queries] == data.gallery.cameras[pairs.gallery]
+    np.testing.assert_array_equal(pairs.dropped, same_camera)
