@@ -3,6 +3,8 @@
 #
 #   sbatch --partition=P --account=A cluster/deepspeed.sbatch --data DATA --out RUN [KEY=VALUE ...]
 #
+# To run embed, cluster or evaluate instead, put that word before its arguments.
+#
 # Sizes, with a task for each GPU. sbatch's options override them.
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
@@ -19,6 +21,15 @@
 
 set -euo pipefail
 
+case ${1-} in
+    train | embed | cluster | evaluate) command=$1 && shift ;;
+    *) command=train ;;
+esac
+# Only these two keep their progress. The others go on until the time limit.
+on_warning() {
+    if [[ $command =~ ^(train|embed)$ ]]; then trap "$1" USR1; else trap : USR1; fi
+}
+
 MASTER_ADDR=$(scontrol show node "$SLURMD_NODENAME" | grep -oP 'NodeAddr=\K\S+')
 MASTER_PORT=$(python -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])')
 export MASTER_ADDR MASTER_PORT
@@ -26,13 +37,13 @@ export MASTER_ADDR MASTER_PORT
 # The ranks end each other on a failure. If srun did, its status would hide theirs.
 # Unbound, rank 0 can cluster on the cores of the ranks that wait for it.
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=none --kill-on-bad-exit=0 --wait=120 \
-    python -m dist_reid.train "$@" &
+    python -m dist_reid "$command" "$@" &
 run=$!
 
 # SIGTERM means that Slurm is ending the job, and has told the ranks: stay while they save.
 ending=false
 trap 'ending=true' TERM
-trap 'kill -USR1 "$run" || true' USR1
+on_warning 'kill -USR1 "$run" || true'
 while kill -0 "$run" 2>/dev/null; do wait "$run" || true; done  # A signal cuts a wait short.
 wait "$run" && status=0 || status=$?
 

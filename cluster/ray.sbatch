@@ -3,6 +3,8 @@
 #
 #   sbatch --partition=P --account=A cluster/ray.sbatch --data DATA --out RUN [KEY=VALUE ...]
 #
+# To run embed, cluster or evaluate instead, put that word before its arguments.
+#
 # Sizes, with a task for each GPU. Each task becomes a Ray worker. sbatch's options override them.
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
@@ -18,7 +20,16 @@
 #SBATCH --job-name=dist-reid-ray
 
 set -euo pipefail
-trap 'exec scontrol requeue "$SLURM_JOB_ID"' USR1  # Until there is a run to save.
+
+case ${1-} in
+    train | embed | cluster | evaluate) command=$1 && shift ;;
+    *) command=train ;;
+esac
+# Only these two keep their progress. The others go on until the time limit.
+on_warning() {
+    if [[ $command =~ ^(train|embed)$ ]]; then trap "$1" USR1; else trap : USR1; fi
+}
+on_warning 'exec scontrol requeue "$SLURM_JOB_ID"'  # Until there is a run to save.
 
 free_port() {
     python -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])'
@@ -69,11 +80,11 @@ if ((SLURM_JOB_NUM_NODES > 1)); then
     start_ray $((SLURM_JOB_NUM_NODES - 1)) --exclude="$SLURMD_NODENAME" --address="$RAY_ADDRESS"
 fi
 
-python -m dist_reid.train --ray "$RAY_ADDRESS" \
+python -m dist_reid "$command" --ray "$RAY_ADDRESS" \
     --ranks $((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE)) "$@" &
 run=$!
 
-trap 'kill -USR1 "$run" || true' USR1
+on_warning 'kill -USR1 "$run" || true'
 while kill -0 "$run" 2>/dev/null; do wait "$run" || true; done  # A signal cuts a wait short.
 wait "$run" && status=0 || status=$?
 

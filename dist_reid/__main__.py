@@ -1,6 +1,9 @@
 """`python -m dist_reid` is `dist-reid`."""
 
+import sys
+
 from dist_reid.cli import main
 
 if __name__ == "__main__":
-    main()
+    # `deepspeed --module` puts its option before the command's name.
+    main([word for word in sys.argv[1:] if not word.startswith("--local_rank=")])

@@ -1,16 +1,16 @@
 """The command line. Each command imports its job when it runs, so that `--help` is instant."""
 
 import json
-import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from dist_reid.console import console, say
 from dist_reid.errors import Interrupted, UserError
+from dist_reid.launch.mistakes import tell_once
 
 if TYPE_CHECKING:
     from dist_reid.config import DataConfig
@@ -57,7 +57,7 @@ def train(
     try:
         config = load_config(recipe or ("default" if has_data else "demo"), overrides)
     except UserError as mistake:
-        _tell_once(mistake)
+        tell_once(mistake)
 
     from dist_reid.api import fit
 
@@ -111,8 +111,9 @@ def evaluate(
     from dist_reid.commands.evaluate import in_words, run_evaluate
     from dist_reid.commands.ranks import run_command
 
-    result = run_command(run_evaluate, (model, data, rerank), data, settings or [], ranks, ray)
-    print(json.dumps(result) if as_json else in_words(result))
+    result = run_command(run_evaluate, (model, data, rerank), settings or [], ranks, ray)
+    if result:
+        print(json.dumps(result) if as_json else in_words(result))
 
 
 @app.command()
@@ -138,7 +139,7 @@ def embed(
     from dist_reid.commands.embed import run_embed
     from dist_reid.commands.ranks import run_command
 
-    run_command(run_embed, (model, images, out), images, settings or [], ranks, ray)
+    run_command(run_embed, (model, images, out), settings or [], ranks, ray)
 
 
 @app.command()
@@ -170,7 +171,7 @@ def cluster(
     from dist_reid.commands.cluster import run_cluster
     from dist_reid.commands.ranks import run_command
 
-    run_command(run_cluster, (model, images, out), images, settings or [], ranks, ray)
+    run_command(run_cluster, (model, images, out), settings or [], ranks, ray)
 
 
 @app.command()
@@ -285,21 +286,6 @@ def main(arguments: list[str] | None = None) -> None:
             console.quiet = False
             say(str(error) if stopped else f"error: {error}", "yellow" if stopped else "red")
         sys.exit(EXIT_RESUMABLE if stopped else 1)
-
-
-def _tell_once(mistake: UserError) -> NoReturn:
-    """Under a launcher every rank finds the same mistake, so they meet to choose who tells."""
-
-    def fail(*_: object) -> NoReturn:
-        raise mistake
-
-    if os.environ.keys() & {"WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}:  # only then wait for torch
-        from dist_reid.distributed.rendezvous import launcher_rank_info
-        from dist_reid.launch.outside import run_as_rank
-
-        if (info := launcher_rank_info()) and info.size > 1:
-            run_as_rank(fail, (), info, "auto")
-    fail()
 
 
 def _data_settings(path: str, settings: list[str] | None) -> "DataConfig":

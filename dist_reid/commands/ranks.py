@@ -6,13 +6,16 @@ from typing import Any
 
 import torch
 
-from dist_reid.config import Config
+from dist_reid.config import DEMO_DATA, HUB, Config
 from dist_reid.data.layouts import list_images
-from dist_reid.distributed.rendezvous import in_ray_job, launcher_rank_info
+from dist_reid.distributed.rendezvous import in_ray_job
+from dist_reid.errors import UserError
 from dist_reid.inference.embedding_files import SUFFIX
 from dist_reid.inference.encoder import read_settings
 from dist_reid.launch.local import Result
-from dist_reid.launch.start import run_on_ranks
+from dist_reid.launch.mistakes import tell_once
+from dist_reid.launch.start import given_rank_info, lasting_folder, run_on_ranks
+from dist_reid.plugins import located
 
 LARGE_FOLDER = 20_000  # Images. One GPU is done with fewer in about the time that ranks start.
 
@@ -20,16 +23,30 @@ LARGE_FOLDER = 20_000  # Images. One GPU is done with fewer in about the time th
 def run_command(
     command: Callable[..., Result],
     arguments: Sequence[Any],
-    images: Path | str,
     settings: list[str],
     ranks: int | None,
     ray: str | None,
-) -> Result:
-    """Call `command(*arguments, settings, world, stop_requested)` wherever `train` would run."""
-    config = read_settings(settings)
-    if not (ranks or ray or in_ray_job() or launcher_rank_info()):
+) -> Result | None:
+    """Call `command(*arguments, settings, world, stop_requested)` wherever `train` would run.
+
+    The arguments are a model, its images, and then options, of which any Path is an output.
+    Returns rank 0's result, or None in the other processes that a launcher has started.
+    """
+    try:
+        config = read_settings(settings)
+    except UserError as mistake:
+        tell_once(mistake)
+    model, images, *options = arguments
+    info = given_rank_info(ranks, ray)
+    if ray or in_ray_job():  # Its workers have another working folder.
+        model, images = _absolute(model), _absolute(images)
+        options = [lasting_folder(x) if isinstance(x, Path) else x for x in options]
+        settings = [*settings, *_absolute_settings(config)]
+    elif not (ranks or info):
         ranks = ranks_for(images, config)
-    return run_on_ranks(command, (*arguments, settings), config.device, ranks=ranks, ray=ray)
+    arguments = model, images, *options, settings
+    result = run_on_ranks(command, arguments, config.device, ranks=ranks, ray=ray)
+    return None if info and info.rank else result
 
 
 def ranks_for(images: Path | str, config: Config) -> int:
@@ -39,3 +56,17 @@ def ranks_for(images: Path | str, config: Config) -> int:
         return 1
     found = list_images(config.data.model_copy(update={"path": str(images)}))
     return gpus if len(found) >= LARGE_FOLDER else 1
+
+
+def _absolute(path: Path | str) -> Path | str:
+    if str(path) == DEMO_DATA or str(path).startswith(HUB):
+        return path
+    return type(path)(Path(path).expanduser().absolute())
+
+
+def _absolute_settings(config: Config) -> list[str]:
+    paths = {
+        "plugins": ",".join(map(located, config.plugins)),
+        "data.answers": config.data.answers and _absolute(config.data.answers),
+    }
+    return [f"{key}={value}" for key, value in paths.items() if value]

@@ -16,10 +16,12 @@ from dist_reid.distributed.world import World
 from dist_reid.errors import Interrupted, UserError
 from dist_reid.inference.devices import choose_batch_size
 from dist_reid.inference.encoder import Encoder, Reader
+from dist_reid.inference.saved_progress import SavedProgress
 from dist_reid.models.network import Network
 
 _BATCHES_IN_A_ROUND = 32  # What a rank embeds between two exchanges.
 _NAMED = 20
+_MOVED_AT_ONCE = 2**16  # rows
 
 
 def embed_sharded(
@@ -30,16 +32,20 @@ def embed_sharded(
     stop_requested: Callable[[], bool] = lambda: False,
 ) -> Iterator[Tensor]:
     """The embeddings of rows 0 to `count` - 1, in consecutive blocks, on every rank's device."""
-    step = _BATCHES_IN_A_ROUND * encoder.batch_size * world.size
+    step = _round_size(encoder, world)
     with progress("Embedding", count) as advance:
         for start in range(0, count, step):
             rows = np.arange(start, min(start + step, count))
             mine = rows[world.shard(len(rows))]
             block = world.on_each(partial(encoder.embed, read, mine, stop_requested))
             if any(world.any(stop_requested())):
-                raise Interrupted
+                raise Interrupted("Stopped.")
             advance(len(rows))
             yield world.gather_rows(block)
+
+
+def _round_size(encoder: Encoder, world: World) -> int:
+    return _BATCHES_IN_A_ROUND * encoder.batch_size * world.size
 
 
 def embed_store(
@@ -77,31 +83,63 @@ def embed_files(
     images: ImageSet,
     world: World,
     stop_requested: Callable[[], bool] = lambda: False,
+    saved: SavedProgress | None = None,
 ) -> tuple[ImageSet, np.ndarray]:
-    """The readable images and, on rank 0 alone, their embeddings. The others are named."""
+    """The readable images and, on rank 0 alone, their embeddings. The others are named.
+
+    With `saved`, only the rows that it lacks are embedded, and they are added to it.
+    """
+    embeddings = on_first_host(encoder, len(images), world).numpy()
+    todo = saved.restore(embeddings, images, encoder, world) if saved else np.arange(len(images))
     failed: dict[int, str] = {}
+    unreadable: dict[int, str] = {}
 
-    def read(rows: np.ndarray) -> np.ndarray:
-        pixels = np.empty((len(rows), *encoder.input_size, 3), np.uint8)
+    def read(places: np.ndarray) -> np.ndarray:
+        return _read_pixels(images, todo[places], encoder.input_size, failed)
 
-        def read_one(slot: int) -> None:
-            try:
-                contents = read_file(f"{images.root}/{images.paths[rows[slot]]}")
-                resize_into(decode(contents), pixels[slot])
-            except Unreadable as error:
-                failed[int(rows[slot])] = str(error)
+    def keep(rows: np.ndarray, block: Tensor) -> None:
+        if world.rank == 0:
+            rows = rows[[row not in unreadable for row in rows.tolist()]]
+            embeddings[rows] = block.numpy(force=True)
+            if saved:
+                saved.add(rows)
 
-        for_each_row(read_one, len(rows))
-        return pixels[[row not in failed for row in rows]] if failed else pixels
+    step = _round_size(encoder, world)
+    for number, block in enumerate(embed_sharded(encoder, read, len(todo), world, stop_requested)):
+        for part in world.gather_objects(failed):
+            unreadable |= part
+        failed.clear()
+        world.on_each(partial(keep, todo[number * step :][:step], block))
+    if not unreadable:
+        return images, embeddings
+    _name_unreadable(images, unreadable)
+    readable = np.delete(np.arange(len(images)), list(unreadable))
+    return images.subset(readable), embeddings if world.rank else _compacted(embeddings, readable)
 
-    room = on_first_host(encoder, len(images), world)
-    embeddings = fill(room, embed_sharded(encoder, read, len(images), world, stop_requested))
-    if unreadable := {
-        row: why for part in world.gather_objects(failed) for row, why in part.items()
-    }:
-        _name_unreadable(images, unreadable)
-        images = images.subset(np.delete(np.arange(len(images)), list(unreadable)))
-    return images, embeddings.numpy()
+
+def _read_pixels(
+    images: ImageSet, rows: np.ndarray, size: tuple[int, int], failed: dict[int, str]
+) -> np.ndarray:
+    """A row that cannot be read is left out, and goes into `failed` with the reason."""
+    pixels = np.empty((len(rows), *size, 3), np.uint8)
+
+    def read_one(slot: int) -> None:
+        try:
+            contents = read_file(f"{images.root}/{images.paths[rows[slot]]}")
+            resize_into(decode(contents), pixels[slot])
+        except Unreadable as error:
+            failed[int(rows[slot])] = str(error)
+
+    for_each_row(read_one, len(rows))
+    return pixels[[row not in failed for row in rows]] if failed else pixels
+
+
+def _compacted(embeddings: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`embeddings[rows]` for ascending rows, in place: a copy might not fit the memory."""
+    for start in range(0, len(rows), _MOVED_AT_ONCE):
+        moved = rows[start : start + _MOVED_AT_ONCE]
+        embeddings[start : start + len(moved)] = embeddings[moved]
+    return embeddings[: len(rows)]
 
 
 def _name_unreadable(images: ImageSet, reasons: dict[int, str]) -> None:

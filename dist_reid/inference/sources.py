@@ -19,6 +19,7 @@ from dist_reid.errors import UserError
 from dist_reid.inference.embedding import embed_files
 from dist_reid.inference.embedding_files import MAKE_AGAIN, SUFFIX, beside, read_embeddings
 from dist_reid.inference.encoder import Encoder
+from dist_reid.inference.saved_progress import SavedProgress
 
 
 class Source(NamedTuple):
@@ -32,12 +33,13 @@ def embed_source(
     encoder: Encoder,
     world: World | None = None,
     stop_requested: Callable[[], bool] = lambda: False,
+    progress: SavedProgress | None = None,
 ) -> tuple[ImageSet, np.ndarray]:
     """The readable images and, on rank 0, their embeddings. Only rank 0 needs the source."""
     world, saved = world or World.alone(encoder.device), source.embeddings if source else None
     images, is_saved = world.from_first(source and (source.images, saved is not None))
     if not is_saved:
-        return embed_files(encoder, images, world, stop_requested)
+        return embed_files(encoder, images, world, stop_requested, progress)
     return images, np.empty((0, encoder.width)) if saved is None else saved
 
 

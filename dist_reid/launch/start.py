@@ -61,7 +61,7 @@ def lasting_folder(folder: Path) -> Path:
     if folder.is_absolute():
         raise UserError(f"Ray deletes {folder} after the job. Give an --out on shared storage.")
     lasting = Path.home() / folder
-    say(f"Ray deletes this job's working folder, so the run goes to {lasting}.", "yellow")
+    say(f"Ray deletes this job's working folder, so the output goes to {lasting}.", "yellow")
     return lasting
 
 

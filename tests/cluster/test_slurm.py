@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from safetensors.numpy import load_file
+from support.model_commands import COMMANDS, check_command, write_workspace
 from support.processes import has_ended
 from support.slurm import two_node_slurm, wait_until
 from support.tiny import TINY
@@ -22,11 +23,10 @@ def slurm():
 
 
 class Job:
-    def __init__(self, slurm, script, folder, *settings):
-        folder.mkdir(exist_ok=True)
-        self.slurm, self.out = slurm, folder / 'my "run" $HOME'
-        arguments = [SCRIPTS / script, "--out", self.out.name, *SETTINGS, *settings]
-        self.id = slurm.run("sbatch", "--parsable", *TWO_TASKS, *arguments, cwd=folder)
+    def __init__(self, slurm, script, folder, *arguments):
+        self.slurm = slurm
+        command = ["sbatch", "--parsable", *TWO_TASKS, SCRIPTS / script, *arguments]
+        self.id = slurm.run(*command, cwd=folder)
         self._log = folder / f"slurm-{self.id}.out"
 
     def log(self):
@@ -35,14 +35,21 @@ class Job:
     def has_ended(self):
         return self.slurm.show(self.id)["JobState"] not in ("PENDING", "RUNNING", "COMPLETING")
 
-    def wait_for_a_checkpoint(self):
-        wait_until(lambda: any(self.out.glob("checkpoints/step-*")) or self.has_ended(), self.log)
-        assert not self.has_ended(), self.log()
-
     def wait_for(self, state, restarts):
         wait_until(self.has_ended, self.log)
         fields = self.slurm.show(self.id)
         assert (fields["JobState"], int(fields["Restarts"])) == (state, restarts), self.log()
+
+
+class Training(Job):
+    def __init__(self, slurm, script, folder, *settings):
+        folder.mkdir(exist_ok=True)
+        self.out = folder / 'my "run" $HOME'
+        super().__init__(slurm, script, folder, "--out", self.out.name, *SETTINGS, *settings)
+
+    def wait_for_a_checkpoint(self):
+        wait_until(lambda: any(self.out.glob("checkpoints/step-*")) or self.has_ended(), self.log)
+        assert not self.has_ended(), self.log()
 
     def warn(self):
         """Send the time limit's warning, and return the processes that the job had then."""
@@ -65,8 +72,8 @@ class Job:
 
 
 def test_of_two_jobs_side_by_side_the_warned_one_requeues_and_the_cancelled_saves(slurm, tmp_path):
-    warned = Job(slurm, "deepspeed.sbatch", tmp_path / "a b")
-    cancelled = Job(slurm, "deepspeed.sbatch", tmp_path / "c", "train.epochs=1000")
+    warned = Training(slurm, "deepspeed.sbatch", tmp_path / "a b")
+    cancelled = Training(slurm, "deepspeed.sbatch", tmp_path / "c", "train.epochs=1000")
     processes = warned.warn()
     cancelled.wait_for_a_checkpoint()
     slurm.run("scancel", cancelled.id)
@@ -76,14 +83,25 @@ def test_of_two_jobs_side_by_side_the_warned_one_requeues_and_the_cancelled_save
 
 
 def test_a_mistake_fails_the_job_and_is_not_retried(slurm, tmp_path):
-    job = Job(slurm, "deepspeed.sbatch", tmp_path, "train.epoch=3")
+    job = Training(slurm, "deepspeed.sbatch", tmp_path, "train.epoch=3")
     job.wait_for("FAILED", restarts=0)
     assert "train.epoch" in job.log()
 
 
 def test_a_warned_ray_job_requeues_and_ends_on_the_weights_of_an_undisturbed_srun(slurm, tmp_path):
-    job = Job(slurm, "ray.sbatch", tmp_path / "a b")
-    undisturbed = Job(slurm, "deepspeed.sbatch", tmp_path / "c")
+    job = Training(slurm, "ray.sbatch", tmp_path / "a b")
+    undisturbed = Training(slurm, "deepspeed.sbatch", tmp_path / "c")
     job.check_resumed(job.warn())
     undisturbed.wait_for("COMPLETED", restarts=0)
     assert job.weights() == undisturbed.weights()
+
+
+def test_both_scripts_run_a_finished_model(slurm, tmp_path):
+    write_workspace(tmp_path)
+    for script, name in [
+        *(("deepspeed.sbatch", name) for name in COMMANDS),
+        ("ray.sbatch", "embed"),
+    ]:
+        job = Job(slurm, script, tmp_path, *COMMANDS[name])
+        job.wait_for("COMPLETED", restarts=0)
+        check_command(name, tmp_path, job.log())

@@ -14,6 +14,8 @@ from dist_reid.errors import UserError
 from dist_reid.launch.failures import RankError
 from dist_reid.launch.local import run_locally
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = (sys.executable, "-m", "support.rank_programs")
 
 

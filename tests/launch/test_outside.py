@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from support import rank_programs
+from support.model_commands import COMMANDS, check_command
 from support.processes import has_ended, start, wait_until
 from support.tiny import TINY
 
@@ -18,31 +19,48 @@ LAUNCHERS = {
     "torchrun": (BIN / "torchrun", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"),
 }
 TRAIN = Path(dist_reid.__file__).with_name("train.py")
+PROGRAM = """
+import os, sys, dist_reid
+from pathlib import Path
+
+heard = lambda record: print(f"rank {os.environ['RANK']} heard {record['epoch']}\\n", end="")
+for stage in 0, 2:
+    config = dist_reid.load_config("demo", [*sys.argv[1:], f"train.zero_stage={stage}"])
+    dist_reid.fit(config, f"run-{stage}", on_epoch=heard)
+    # A gloo thread that is busy while Python exits aborts its rank, and fails a finished job.
+    names = [file.read_text() for file in Path("/proc/self/task").glob("*/comm")]
+    assert str(names).count("gloo_tcp_loop") <= 1, names
+"""
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_a_launcher_gives_the_same_model(launcher, check_run, inside, tmp_path):
-    command = (*LAUNCHERS[launcher], TRAIN, "--out", "a run", *TINY)
+def test_deepspeed_gives_the_same_model(check_run, inside, tmp_path):
+    command = (*LAUNCHERS["deepspeed"], TRAIN, "--out", "a run", *TINY)
     with start(*inside, *command, cwd=tmp_path) as run:
         assert run.finish() == 0, run.output
         assert run.output.count("2 x cpu") == run.output.count("epoch 2/2") == 1
     check_run(tmp_path / "a run")
 
 
-def test_only_the_idle_default_group_outlives_a_run(inside, tmp_path):
-    """A gloo thread that is busy while Python exits aborts its rank, and fails a finished job."""
-    program = tmp_path / "program.py"
-    program.write_text(
-        "import sys, dist_reid\nfrom pathlib import Path\n"
-        "for stage in 0, 2:\n"
-        "    settings = [*sys.argv[1:], f'train.zero_stage={stage}', 'train.epochs=1']\n"
-        "    dist_reid.fit(dist_reid.load_config('demo', settings), f'run-{stage}')\n"
-        "    names = [file.read_text() for file in Path('/proc/self/task').glob('*/comm')]\n"
-        "    assert str(names).count('gloo_tcp_loop') <= 1, names\n"
-    )
-    command = (*LAUNCHERS["torchrun"], program, *TINY)
-    with start(*inside, *command, cwd=tmp_path) as run:
+def test_under_torchrun_a_program_trains_twice_with_its_own_loss_and_callback(
+    check_run, reference_with_plugin, with_plugin, inside, tmp_path
+):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    with start(*inside, *LAUNCHERS["torchrun"], "program.py", *with_plugin, cwd=tmp_path) as run:
         assert run.finish() == 0, run.output
+        assert re.findall(r"rank (.) heard (.)", run.output) == [("0", "1"), ("0", "2")] * 2
+    for stage in 0, 2:
+        check_run(tmp_path / f"run-{stage}", reference_with_plugin)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "name"),
+    [("torchrun", "evaluate"), ("torchrun", "cluster"), ("deepspeed", "embed")],
+)
+def test_a_command_gives_one_ranks_result(launcher, name, inside, workspace):
+    command = (*LAUNCHERS[launcher], "--module", "dist_reid", *COMMANDS[name])
+    with start(*inside, *command, cwd=workspace) as run:
+        assert run.finish() == 0, run.output
+        check_command(name, workspace, run.output)
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)

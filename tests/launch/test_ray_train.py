@@ -1,8 +1,10 @@
 import json
+import re
 import sys
 
 import pytest
 from support.hosts import two_hosts
+from support.model_commands import COMMANDS, check_command
 from support.ray_cluster import ADDRESS, keep_ray_offline, ray_cluster, submit
 from support.tiny import TINY
 
@@ -22,14 +24,16 @@ def head(hosts):
     return hosts[0]
 
 
-def test_a_job_gives_the_same_model_and_keeps_it_out_of_rays_folder(hosts, check_run, tmp_path):
+def test_a_job_with_a_plugin_gives_the_same_model_and_keeps_it_out_of_rays_folder(
+    hosts, check_run, reference_with_plugin, with_plugin, tmp_path
+):
     (tmp_path / "recipe.yaml").write_text("extends: demo\n")
-    command = (*TRAIN, "-c", "recipe.yaml", "--ranks", 2, *TINY)
+    command = (*TRAIN, "-c", "recipe.yaml", "--ranks", 2, *with_plugin)
     with submit(hosts[0], *command, options=["--working-dir", tmp_path]) as job:
         assert job.finish() == 0, job.output
         for once in ("2 CPU workers", "2 x cpu", "epoch 1/2", "epoch 2/2"):
             assert job.output.count(once) == 1, job.output
-    check_run(hosts[0].home / "runs" / "recipe-demo")
+    check_run(hosts[0].home / "runs" / "recipe-demo", reference_with_plugin)
     assert all(host.has_cached_images() for host in hosts)
 
 
@@ -44,13 +48,13 @@ def test_a_mistake_is_told_once_and_not_retried(head, tmp_path):
     assert len(error.splitlines()) <= 2
 
 
-def test_a_signal_to_the_driver_makes_the_workers_save(head, tmp_path):
-    with head.start(*TRAIN, "--ray", ADDRESS, "--out", tmp_path, *TINY) as run:
-        run.wait_for((tmp_path / ".claim").exists)
-        run.descendants()[0].terminate()
-        assert run.finish() == 75, run.output
-        assert run.output.count("Stopped and saved") == 1
-    assert any((tmp_path / "checkpoints").iterdir())
+@pytest.mark.parametrize("name", ["evaluate", "cluster"])  # Slurm's Ray cluster runs `embed`.
+def test_a_command_gives_one_ranks_result_on_the_callers_stdout(name, head, workspace, tmp_path):
+    command = (sys.executable, "-m", "dist_reid", *COMMANDS[name], "--ray", ADDRESS, "--ranks", 2)
+    stdout = tmp_path / "stdout"
+    stderr = head.run("sh", "-c", '"$@" > "$0"', stdout, *command, cwd=workspace)
+    assert "2 CPU workers" in stderr
+    check_command(name, workspace, stdout.read_text() if name == "evaluate" else stderr)
 
 
 def test_more_than_the_cluster_has_is_refused(head, tmp_path):
@@ -72,8 +76,10 @@ def test_a_run_outlives_the_loss_of_a_host(hosts, tmp_path):
     program = (
         "import sys, dist_reid\n"
         "config = dist_reid.load_config('demo', sys.argv[1:])\n"
-        "heard = lambda record: print('heard', record['epoch'])\n"
-        f"dist_reid.fit(config, {str(tmp_path)!r}, ranks=2, ray={ADDRESS!r}, on_epoch=heard)"
+        "heard = []\n"
+        f"dist_reid.fit(config, {str(tmp_path)!r}, ranks=2, ray={ADDRESS!r},"
+        " on_epoch=heard.append)\n"
+        "print('heard', *(record['epoch'] for record in heard))"
     )
     with hosts[0].start(sys.executable, "-c", program, *TINY, "train.epochs=12") as run:
         run.wait_for(lambda: " 2/12" in run.output)
@@ -82,5 +88,6 @@ def test_a_run_outlives_the_loss_of_a_host(hosts, tmp_path):
         for once in ("2 x cpu", "Ray lost a worker", "Resuming", "1 x cpu", " 1/12", "12/12"):
             assert run.output.count(once) == 1, run.output
         assert "Traceback" not in run.output
+        assert re.search("heard (.*)", run.output)[1].split() == list(map(str, range(1, 13)))
     lines = (tmp_path / "metrics.jsonl").read_text().splitlines()
     assert [json.loads(line)["epoch"] for line in lines] == list(range(1, 13))

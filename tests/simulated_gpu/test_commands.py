@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 import torch
 import typer
-from support.runs import demo_rows, write_set
+from support.model_commands import write_workspace
 from support.simulated_gpu import jobs
-from support.tiny import TINY
 
-from dist_reid import Encoder, UserError, cli, fit, load_config
+from dist_reid import Encoder, UserError, cli
 
 pytestmark = pytest.mark.slow
 
@@ -24,27 +23,28 @@ COMMANDS = [
     "search run --gallery set --query set/0000.jpg --json",
     "search run --gallery set --query set/0000.jpg --json --top 150",
     "cluster run set/list.csv --out out.csv",
+    "review run set/list.csv --out out.csv --count 10",
+    "identify run --gallery set/list.csv --query set --out out.csv",
     "xqda --data set/list.csv --model run --method euclidean --json",
 ]
-SEARCHING = [line for line in COMMANDS if re.search("^search|^cluster|--rerank", line)]
+SEARCHING = [
+    line for line in COMMANDS if re.search("^(search|cluster|review|identify)|--rerank", line)
+]
 # These leave the GPU alone, and need only work beside one.
 ON_THE_CPU = ["config default", "inspect set", "report run", "export run --out model.onnx"]
-TESTED_APART = {"train", "doctor"}
+TESTED_APART = {"train", "doctor", "crop"}  # `crop` loads no torch.
 NUMBER = re.compile(r"-?\d+\.\d+(?:e-?\d+)?")
 
 
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("workspace")
-    fit(load_config("demo", [*TINY, "train.epochs=1"]), folder / "run")
-    write_set(folder / "set", demo_rows(train=120, query=8, gallery=40))
-    return folder
+    return write_workspace(tmp_path_factory.mktemp("workspace"))
 
 
 def results(folder, output):
     """The text without its decimals, and all the numbers, of what a command printed and wrote."""
     arrays = []
-    for file in folder.glob("out.*"):
+    for file in sorted(folder.glob("out.*")):
         if file.suffix == ".npz":
             with np.load(file) as saved:
                 arrays.append(saved["embeddings"].ravel())

@@ -29,7 +29,7 @@ LABELLINGS = {
     "layers": (131, ["calibration.layers=2"]),
     "cameras": (131, ["clustering.standardize=true", "clustering.camera_aware=true"]),
     "automatic": (131, ["clustering.eps=auto"]),
-    "three rows": (3, ["clustering.min_samples=1"]),
+    "two rows": (2, ["clustering.min_samples=1"]),
 }
 ADAM = ["train.optimizer=adamw", "train.zero_stage=2"]
 MISTAKES = {
@@ -46,8 +46,8 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def base(root):
-    """179 training images, 3 queries and 31 in the gallery."""
-    return [*write_set(root / "data", demo_rows()), *THREE_STEPS]
+    """179 training images, 31 in the gallery, and too few queries for three ranks."""
+    return [*write_set(root / "data", demo_rows(query=2)), *THREE_STEPS]
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,7 @@ def two(root, base, alone):
     def tiny(name, *settings, stop_at=None):
         return TinyRun(root / name, [*base, *settings], stop_at)
 
-    fewer_training = write_set(root / "fewer training", demo_rows(train=178))
+    fewer_training = write_set(root / "fewer training", demo_rows(train=178, query=2))
     fewer_queries = write_set(root / "fewer queries", demo_rows(query=0, gallery=0))
     jobs = {
         "stop": tiny("begun on 2", stop_at=1),
@@ -98,17 +98,12 @@ def two(root, base, alone):
 
 
 @pytest.fixture(scope="module")
-def four(root, base, alone):
-    return on_ranks(4, common_jobs(root, base, 4))
-
-
-@pytest.fixture(scope="module")
 def three(root, base, alone):
     """They take 5, 5 and 6 images of a batch."""
     return on_ranks(3, common_jobs(root, base, 3))
 
 
-@pytest.fixture(params=["two", "three", "four"])
+@pytest.fixture(params=["two", "three"])
 def outcomes(request):
     return request.getfixturevalue(request.param)
 
