@@ -18,6 +18,7 @@ from dist_reid.config import DataConfig
 from dist_reid.data.layouts import list_images, load_dataset
 from dist_reid.data.layouts.first_release import load_as_first_release
 from dist_reid.data.store import open_store
+from dist_reid.models.storage import load_model
 
 IDENTITIES = "data.folders=identity"
 CAMERAS = r"data.pattern=c(?P<camera>\d)_"
@@ -163,6 +164,8 @@ def test_avif_is_read(cases, model, command, tmp_path):
         "embed {model} {data} --out {out}.npz",
         "cluster {model} {data} --out {out}.csv",
         "search {model} --gallery {data} --query {data}/1/c1_0.png",
+        "review {model} {data} --out {out}.csv",
+        "identify {model} --gallery {data} --query {data}/2 --out {out}.csv data.folders=identity",
         "xqda --data {data} --model {model} --out {out} data.folders=identity",
         "train --data {data} --out {out} " + " ".join([*SMALL, "train.epochs=0"]),
     ],
@@ -292,6 +295,11 @@ def test_a_run_of_the_first_release_knows_what_it_trained_on(evaluate):
     )
     redrawn = evaluate(RELEASE / "finished", RELEASE / "images", "data.split_seed=1")
     assert redrawn["protocol"]["fingerprint"] == result["protocol"]["fingerprint"]
+
+
+def test_a_given_mean_is_applied_to_a_weights_file(crops, model, tmp_path):
+    settings = f"model.weights={model}", "model.mean=0.1,0.2,0.3", "model.input_size=64x32"
+    assert load_model(train(crops, tmp_path / "run", *settings)).spec.mean == (0.1, 0.2, 0.3)
 
 
 def test_the_users_own_manifest_is_no_output(crops, model, command):
