@@ -11,18 +11,19 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from dist_reid.ops.cpu.best_lists import cosine_of, pack
+from dist_reid.ops.cpu.best_lists import pack, places_above
 from dist_reid.ops.cpu.sketches import (
     BLOCK,
     Sketch,
+    as_columns,
     bound,
     center_of,
-    exact_cosines,
-    flagged,
-    multiplier,
+    exact_cosine,
+    multiply,
     pair_cosines,
     rounding,
     sketch,
+    terms_of,
 )
 from dist_reid.ops.cpu.threads import spans, thread_map
 from dist_reid.ops.search import on_host
@@ -48,16 +49,17 @@ def match_ranks_by_cosine(
     sample = np.ascontiguousarray(right[:: len(right) // BLOCK + 1])
     (asking,) = sketch(left, left_center, right_center, parts[:1])
     (asked,) = sketch(sample, right_center, left_center)
-    tile = multiplier(asking)(asked)
-    fine = (
-        _tally_tile(tile, asking, asked, starts, matches, tallies.copy()) > _MAX_DOUBTS * tile.size
-    )
+    tile = multiply(asking, as_columns(asked))
+    doubts = _tally_tile(tile, asking, asked, starts, matches, tallies.copy())
+    fine = doubts > _MAX_DOUBTS * len(asking.rows) * len(sample)
     key_blocks = sketch(right, right_center, left_center, fine=fine)
+    key_columns = thread_map(as_columns, key_blocks)
 
     def tally_block(block: Sketch) -> None:
-        multiply = multiplier(block)
-        for other in key_blocks:
-            _tally_tile(multiply(other), block, other, starts[block.start :], matches, tallies)
+        for other, codes in zip(key_blocks, key_columns, strict=True):
+            _tally_tile(
+                multiply(block, codes), block, other, starts[block.start :], matches, tallies
+            )
 
     thread_map(tally_block, sketch(left, left_center, right_center, parts, fine=fine))
     return _match_ranks(tallies, starts, order)
@@ -164,27 +166,22 @@ def _tally_tile(
 ) -> int:
     """Tally one tile's keys. Returns how many of them needed their exact cosine."""
     all_doubts = 0
-    _, left_rows, _, left_terms = left
-    right_start, right_rows, _, right_terms = right
+    _, left_rows, _, _, left_terms = left
+    right_start, right_rows, _, _, right_terms = right
     slack = rounding(left_rows.shape[1])
-    flags = np.zeros(BLOCK, np.bool_)
     picks = np.empty(BLOCK, np.uint32)
-    cosines = np.empty(BLOCK, np.float32)
     uppers, lowers = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int64)
     entries, beaten = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.uint64)
-    for i in range(tile.shape[0]):
+    for i in range(len(left_rows)):
         start, stop = starts[i], starts[i + 1]
         if start == stop:
             continue
-        floor = cosine_of(matches[start])
-        for j in range(tile.shape[1]):
-            upper = bound(tile, left_terms, i, right_terms, j, 1) + slack
-            uppers[j] = pack(upper, right_start + j)
-            lowers[j] = pack(
-                bound(tile, left_terms, i, right_terms, j, -1) - slack, right_start + j
-            )
-            flags[j] = upper >= floor
-        count, doubts = flagged(flags, picks), 0
+        terms = terms_of(left_terms, i)
+        for j in range(len(right_rows)):
+            pair = np.float32(tile[i, j]), terms, terms_of(right_terms, j)
+            uppers[j] = pack(bound(*pair, 1) + slack, right_start + j)
+            lowers[j] = pack(bound(*pair, -1) - slack, right_start + j)
+        count, doubts = places_above(uppers, len(right_rows), matches[start], picks), 0
         for pick in range(count):
             entries[pick] = uppers[picks[pick]]
         _best_beaten(matches, start, stop, entries, count, beaten)
@@ -194,9 +191,9 @@ def _tally_tile(
             tallies[at] += sure
             picks[doubts] = column
             doubts += not sure
-        exact_cosines(left_rows, i, right_rows, picks, doubts, cosines)
         for pick in range(doubts):
-            entries[pick] = pack(cosines[pick], right_start + picks[pick])
+            cosine = exact_cosine(left_rows, i, right_rows, picks[pick])
+            entries[pick] = pack(cosine, right_start + picks[pick])
         _best_beaten(matches, start, stop, entries, doubts, beaten)
         for pick in range(doubts):
             tallies[beaten[pick]] += matches[beaten[pick]] < entries[pick]

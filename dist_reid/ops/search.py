@@ -124,10 +124,14 @@ def _within_groups(
         np.split(np.argsort(side, kind="stable"), np.bincount(side, minlength=count).cumsum())
         for side in groups
     ]
+    own = cpu_search.rows_within(queries, keys, groups)
     for rows, columns in zip(*members, strict=True):
         if len(rows) and len(columns):
-            asking, asked = queries[rows], keys[columns]
-            same = np.array_equal(asking, asked)
-            cosines[rows], found = search(asked if same else asking, asked, k)
+            asked = keys[columns]
+            if own is None:
+                asking = queries[rows]
+            else:  # a slice of the group's keys too
+                asking = asked[np.searchsorted(columns, own.start) :][: len(rows)]
+            cosines[rows], found = search(asking, asked, k)
             indices[rows] = np.where(found < 0, -1, columns[found])
     return cosines, indices

@@ -10,7 +10,7 @@ from support.dense_algorithms import assert_best_keys, people, unit
 
 from dist_reid import ops
 from dist_reid.errors import UserError
-from dist_reid.ops.cpu import sketches
+from dist_reid.ops.cpu import products
 from dist_reid.ops.search import attend, top_k
 
 EXACT = ["auto", "faiss"]
@@ -54,9 +54,20 @@ def test_any_shape(queries, keys, width, k, opposed):
     assert_best_keys(*top_k(torch.from_numpy(left), torch.from_numpy(right), k), left, right)
 
 
-def test_k_larger_than_a_block():
+@pytest.mark.parametrize("k", [8, 128, 129, 800])
+def test_lists_short_and_long(k):
     rows = awkward("plain")
-    assert_best_keys(*top_k(rows, rows, 800), rows.numpy(), rows.numpy())
+    assert_best_keys(*top_k(rows, rows, k), rows.numpy(), rows.numpy())
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_sample_that_holds_all_the_best_keys_misleads_no_list(grouped):
+    rows = awkward("plain")
+    rows[:200:8] = torch.from_numpy(unit(rows[:200:8].numpy() + 1))  # 25 alike, of the 30 wanted
+    groups = torch.arange(len(rows)) % 7
+    found = top_k(rows, rows, 30, groups=(groups, groups) if grouped else None)
+    allowed = (groups[:, None] != groups).numpy() | (not grouped)
+    assert_best_keys(*found, rows.numpy(), rows.numpy(), allowed)
 
 
 @pytest.mark.parametrize("backend", [*EXACT, "faiss-ivf"])
@@ -94,7 +105,7 @@ def test_lists_are_the_same_to_the_bit_however_they_are_found(kind, monkeypatch)
     assert_same_lists(tuple(map(torch.cat, zip(*shards, strict=True))), whole)
     assert_same_lists(top_k(rows.clone(), rows, 9), whole)
     assert_same_lists(top_k(rows, rows, 9, backend="faiss"), whole)
-    monkeypatch.setattr(sketches, "has_fast_int8", lambda: False)
+    monkeypatch.setattr(products, "AVAILABLE", False)
     assert_same_lists(top_k(rows, rows, 9), whole)
 
 
@@ -125,7 +136,7 @@ def test_an_unknown_backend_and_a_missing_faiss_are_explained(monkeypatch):
         top_k(rows, rows, 1, backend="annoy")
     monkeypatch.setitem(sys.modules, "faiss", None)
     monkeypatch.delitem(sys.modules, "dist_reid.ops.faiss", raising=False)
-    monkeypatch.delattr(ops, "faiss_search", raising=False)
+    monkeypatch.delattr(ops, "faiss", raising=False)
     with pytest.raises(UserError, match="faiss-cpu"):
         top_k(rows, rows, 1, backend="faiss")
 

@@ -7,34 +7,32 @@ For blocks x and y, with p = x.codes @ y.codes.T, the cosine of rows i and j lie
 of scale[i] * scale[j] * p[i, j] + offset[i] + offset[j]. docs/algorithms.md derives this.
 """
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from llvmlite import ir
-from numba import njit, types
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
+from numba import njit
 
+from dist_reid.ops.cpu import products
+from dist_reid.ops.cpu.products import PANEL, RUN, STRIP, aligned, finest_scale, multiply_panel
 from dist_reid.ops.cpu.threads import spans, thread_map
+from dist_reid.ops.cpu.vectors import full, lane_sum, load
 
 BLOCK = 768  # rows; fewer are fetched from memory more often, and more overflow the cache
-WORD = 64  # flags that are read at a time; BLOCK is a multiple
 SCALE, OFFSET, ERROR, LENGTH = range(4)
 _ROUNDOFF = 2.0**-24
-_INT8_WIDTHS = range(2, 2**16)  # torch gets a width of 1 wrong, and more could overflow 32 bits
+_MAX_INT8_WIDTH = 2**16  # more could overflow 32 bits
+_LANES = 32  # of an exact cosine's sum
 _REORDER = {"reassoc", "contract"}  # lets sums vectorise, and leaves infinities alone
 
 
 class Sketch(NamedTuple):
-    """A block of rows, and what estimates their cosines."""
+    """A block of b rows, and what estimates their cosines, padded to whole strips and panels."""
 
     start: int
     rows: np.ndarray  # [b, d] float32
-    codes: np.ndarray  # [b, d] int8, or float32 where int8 products are slow
-    terms: np.ndarray  # [4, b] float32: scale, offset, error, length
+    codes: np.ndarray  # [b+, d+] int8, or float32 where int8 products are slow
+    code_sums: np.ndarray  # [b+] int32
+    terms: np.ndarray  # [4, b+] float32: scale, offset, error, length; NaN in the padding
 
 
 def center_of(rows: np.ndarray) -> np.ndarray:
@@ -54,76 +52,69 @@ def sketch(
 
     `fine` sketches are fp32: their products are slower, and their margins far narrower.
     """
-    quantize = not fine and rows.shape[1] in _INT8_WIDTHS and has_fast_int8()
-    codes = np.empty(rows.shape, np.int8 if quantize else np.float32)
+    quantize = not fine and rows.shape[1] <= _MAX_INT8_WIDTH and products.AVAILABLE
+    width = padded(rows.shape[1], RUN)
 
     def sketch_block(part: slice) -> Sketch:
-        terms = np.empty((4, part.stop - part.start), np.float32)
-        _encode(rows[part], center, other_center, quantize, codes[part], terms)
-        return Sketch(part.start, rows[part], codes[part], terms)
+        count = padded(padded(part.stop - part.start, STRIP), PANEL)
+        codes = np.zeros((count, width), np.int8 if quantize else np.float32)
+        terms = aligned((4, count), np.float32, np.nan)
+        block = Sketch(part.start, rows[part], codes, np.zeros(count, np.int32), terms)
+        _encode(block, center, other_center, quantize)
+        return block
 
     return thread_map(sketch_block, spans(0, len(rows), BLOCK) if parts is None else parts)
 
 
-def multiplier(left: Sketch) -> Callable[[Sketch], np.ndarray]:
-    """A function that gives `left.codes @ right.codes.T`. Each call overwrites the last result."""
-    quantized = left.codes.dtype == np.int8
-    buffer = np.empty(len(left.codes) * BLOCK, np.int32 if quantized else np.float32)
-    codes = torch.from_numpy(left.codes)
-
-    def multiply(right: Sketch) -> np.ndarray:
-        tile = buffer[: len(left.codes) * len(right.codes)].reshape(len(left.codes), -1)
-        if quantized:
-            torch._int_mm(codes, torch.from_numpy(right.codes.T), out=torch.from_numpy(tile))
-        else:
-            # Not torch, which a global setting can turn to bf16.
-            np.matmul(left.codes, right.codes.T, out=tile)
-        return tile
-
-    return multiply
+def padded(count: int, unit: int) -> int:
+    return count + -count % unit
 
 
-@cache
-def has_fast_int8() -> bool:
-    """Whether torch multiplies int8 on VNNI. Without it, sums are slow or saturate at 16 bits."""
-    if not (torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported()):
-        return False
-    largest = torch.full((WORD, WORD), 127, dtype=torch.int8, device="cpu")
-    return bool((torch._int_mm(largest, largest.T) == WORD * 127**2).all())
+def as_columns(block: Sketch) -> np.ndarray:
+    """The codes as the right side of a product."""
+    return products.panels_of(block.codes) if block.codes.dtype == np.int8 else block.codes.T
+
+
+def multiply(left: Sketch, columns: np.ndarray) -> np.ndarray:
+    """The tile of the products of two blocks' codes, with their padding."""
+    if left.codes.dtype != np.int8:
+        return left.codes @ columns  # not torch, which a global setting can turn to bf16
+    tile = aligned((padded(len(left.rows), STRIP), len(columns) * PANEL), np.int32)
+    _multiply(left.codes.view(np.int32), left.code_sums, columns, tile)
+    return tile
+
+
+@njit(cache=True, nogil=True)
+def _multiply(
+    words: np.ndarray, code_sums: np.ndarray, panels: np.ndarray, tile: np.ndarray
+) -> None:
+    for first in range(0, len(tile), STRIP):
+        for panel in range(len(panels)):
+            multiply_panel(words, code_sums, first, panels, panel, tile, (first, panel * PANEL))
 
 
 @njit(cache=True, nogil=True, fastmath=_REORDER, error_model="numpy")
-def _encode(
-    rows: np.ndarray,
-    center: np.ndarray,
-    other_center: np.ndarray,
-    quantize: bool,
-    codes: np.ndarray,
-    terms: np.ndarray,
-) -> None:
+def _encode(block: Sketch, center: np.ndarray, other_center: np.ndarray, quantize: bool) -> None:
+    _, rows, codes, code_sums, terms = block
     width = rows.shape[1]
-    centered = np.empty(width, np.float32)
-    magnitudes = centered.view(np.int32)  # as integers, whose maximum vectorises
-    largest = np.empty(1, np.int32)
+    centered = np.zeros(codes.shape[1], np.float32)
     for i in range(len(rows)):
         offset = 0.0
         for c in range(width):
             centered[c] = rows[i, c] - center[c]
             offset += (rows[i, c] - 0.5 * center[c]) * other_center[c]
-        peak = np.int32(0)
-        for c in range(width):
-            peak = max(peak, np.int32(magnitudes[c] & 0x7FFFFFFF))
-        largest[0] = peak
-        scale = np.float32(max(largest.view(np.float32)[0], 1e-12) / 127 if quantize else 1)
+        scale = finest_scale(centered) if quantize else np.float32(1)
         inverse = np.float32(1) / scale
-        squares = lost_squares = np.float32(0)
+        code_sum = squares = lost_squares = np.float32(0)
         for c in range(width):
             code = np.rint(centered[c] * inverse) if quantize else centered[c]
             codes[i, c] = code
+            code_sum += code  # exact, as whole numbers below 2^24
             lost = centered[c] - scale * code
             squares += centered[c] * centered[c]
             lost_squares += lost * lost
         error = np.sqrt(lost_squares) + (width + 8) * _ROUNDOFF * np.sqrt(squares)
+        code_sums[i] = code_sum
         terms[SCALE, i] = scale
         terms[OFFSET, i] = offset
         terms[ERROR, i] = error * (1 + 2 * width * _ROUNDOFF)
@@ -136,31 +127,39 @@ def rounding(width: int) -> np.float32:
     return np.float32((width + 64) * _ROUNDOFF * 1.01)
 
 
-@njit(cache=True, nogil=True, fastmath=_REORDER)
-def bound(
-    tile: np.ndarray, left: np.ndarray, i: int, right: np.ndarray, j: int, side: int
-) -> np.float32:
-    """The upper (side 1) or lower (-1) bound of a cosine, before `rounding`, from the terms."""
-    estimate = left[SCALE, i] * right[SCALE, j] * np.float32(tile[i, j])
-    margin = left[ERROR, i] * right[LENGTH, j] + left[LENGTH, i] * right[ERROR, j]
-    return estimate + left[OFFSET, i] + right[OFFSET, j] + np.float32(side) * margin
+@njit(cache=True, nogil=True, forceinline=True, _nrt=False)
+def terms_of(terms: np.ndarray, row: int) -> tuple[Any, ...]:
+    row = np.uint64(row)  # unsigned: no check for negatives
+    return terms[SCALE, row], terms[OFFSET, row], terms[ERROR, row], terms[LENGTH, row]
 
 
-@njit(cache=True, nogil=True, fastmath=_REORDER)
-def exact_cosines(
-    left: np.ndarray, i: int, right: np.ndarray, picks: np.ndarray, count: int, out: np.ndarray
-) -> None:
-    """The cosines of `left[i]` and the first `count` picked rows of `right`.
+@njit(cache=True, nogil=True, forceinline=True, _nrt=False)
+def panel_terms(terms: np.ndarray, first: int) -> tuple[Any, ...]:
+    """As `terms_of`, in vectors, for PANEL rows from the `first`."""
+    scale, offset = load(terms, (SCALE, first), PANEL), load(terms, (OFFSET, first), PANEL)
+    return scale, offset, load(terms, (ERROR, first), PANEL), load(terms, (LENGTH, first), PANEL)
 
-    Every exact cosine comes from this loop, so a pair's value never depends on its tile or shard.
-    """
-    _never_inline()  # type: ignore[call-arg]
-    for pick in range(count):
-        j = picks[pick]
-        total = np.float32(0)
-        for c in range(left.shape[1]):
-            total += left[i, c] * right[j, c]
-        out[pick] = total
+
+@njit(cache=True, nogil=True, fastmath=_REORDER, forceinline=True, _nrt=False)
+def bound(product: Any, left: tuple[Any, ...], right: tuple[Any, ...], side: int) -> Any:
+    """The upper (side 1) or lower (-1) bound of a cosine or a vector of them, before `rounding`."""
+    estimate = left[SCALE] * right[SCALE] * product + (left[OFFSET] + right[OFFSET])
+    sign = np.float32(side)
+    return estimate + sign * left[ERROR] * right[LENGTH] + sign * left[LENGTH] * right[ERROR]
+
+
+@njit(cache=True, nogil=True, fastmath=False, forceinline=True, _nrt=False)
+def exact_cosine(left: np.ndarray, i: int, right: np.ndarray, j: int) -> np.float32:
+    """Every exact cosine is this sum in this order, so it never depends on a tile or a shard."""
+    width = left.shape[1]
+    whole = width - width % _LANES
+    sums = full(np.float32(0), _LANES)
+    for c in range(0, whole, _LANES):
+        sums = sums + load(left, (i, c), _LANES) * load(right, (j, c), _LANES)
+    total = lane_sum(sums)
+    for c in range(whole, width):
+        total += left[i, c] * right[j, c]
+    return total
 
 
 def pair_cosines(
@@ -182,43 +181,5 @@ def _pair_cosines(
     left: np.ndarray, starts: np.ndarray, right: np.ndarray, columns: np.ndarray, out: np.ndarray
 ) -> None:
     for i in range(len(left)):
-        start = starts[i]
-        exact_cosines(left, i, right, columns[start:], starts[i + 1] - start, out[start:])
-
-
-@njit(cache=True, nogil=True)
-def flagged(flags: np.ndarray, picks: np.ndarray) -> int:
-    """Write the places of the raised flags (whole words of them) to `picks`. Returns how many."""
-    count = 0
-    for start in range(0, len(flags), WORD):
-        bits: int = _pack_word(flags, start)  # type: ignore[call-arg]
-        while bits:
-            picks[count] = start + trailing_zeros(bits)
-            count += 1
-            bits &= bits - 1
-    return count
-
-
-@intrinsic
-def _never_inline(typing_context: Any) -> Any:
-    """Keeps the calling function in one piece. Inlined copies could each sum in their own order."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.function.attributes.add("noinline")
-        return context.get_dummy_value()
-
-    return types.none(), generate
-
-
-@intrinsic
-def _pack_word(typing_context: Any, flags: Any, start: Any) -> Any:
-    """`flags[start : start + WORD]` as bits: one vector instruction, which no loop compiles to."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(flags)(context, builder, arguments[0]).data
-        vector = ir.VectorType(ir.IntType(8), WORD)
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
-        raised = builder.icmp_unsigned("!=", builder.load(address, align=1), vector(None))
-        return builder.bitcast(raised, ir.IntType(WORD))
-
-    return types.int64(flags, types.intp), generate
+        for pair in range(starts[i], starts[i + 1]):
+            out[pair] = exact_cosine(left, i, right, columns[pair])
