@@ -7,7 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dist_reid.algorithms.memory import CameraProxies, ClusterMemory, group_sums
+from dist_reid.algorithms.memory import (
+    CameraProxies,
+    ClusterMemory,
+    State,
+    group_sums,
+    memory_state,
+)
 from dist_reid.config import MemoryConfig
 from dist_reid.distributed.world import World
 from dist_reid.labelling.cameras import proxy_labels
@@ -32,8 +38,7 @@ class Targets:
             memory.update(embeddings, rows)
 
     def state(self) -> dict[str, Tensor]:
-        banks = {f"bank{index}": memory.bank for index, memory in enumerate(self.memories)}
-        return {"rows": self.rows, **banks}
+        return _joined(self.rows, [memory.state() for memory in self.memories])
 
 
 def starting_state(
@@ -41,23 +46,28 @@ def starting_state(
 ) -> dict[str, Tensor]:
     """For `restore_targets`: each row is the mean of its images. `cameras` add proxies."""
     rows = [labels] if cameras is None else [labels, proxy_labels(labels, cameras)]
-    state = {"rows": torch.from_numpy(np.stack(rows))}
-    for index, groups in enumerate(rows):
-        sums = torch.from_numpy(group_sums(features.numpy(), groups))
-        state[f"bank{index}"] = torch.nn.functional.normalize(sums, dim=1, out=sums)
-    return state
+    sums = (torch.from_numpy(group_sums(features.numpy(), groups)) for groups in rows)
+    memories = [memory_state(torch.nn.functional.normalize(x, dim=1, out=x)) for x in sums]
+    return _joined(torch.from_numpy(np.stack(rows)), memories)
 
 
 def restore_targets(state: dict[str, Tensor], settings: MemoryConfig, world: World) -> Targets:
     rows = state["rows"].to(world.device)
-    banks = [state[f"bank{index}"].to(world.device) for index in range(len(rows))]
+    parts = [
+        {name[:-1]: part.to(world.device) for name, part in state.items() if name[-1] == str(index)}
+        for index in range(len(rows))
+    ]
     rule: dict[str, Any] = {"momentum": settings.momentum, "rule": settings.update}
-    memories = [ClusterMemory(banks[0], temperature=settings.temperature, **rule)]
+    memories = [ClusterMemory(parts[0], temperature=settings.temperature, **rule)]
     if len(rows) > 1:
         clustered = rows[:, rows[0] >= 0]
-        clusters = rows.new_empty(len(banks[1])).index_put_((clustered[1],), clustered[0])
+        clusters = rows.new_empty(len(parts[1]["bank"])).index_put_((clustered[1],), clustered[0])
         temperature = settings.proxy_temperature
-        memories.append(CameraProxies(banks[1], clusters, temperature=temperature, **rule))
-    for memory, bank in zip(memories, banks, strict=True):
-        memory.bank = bank  # scaling it again would round it, and a resumed run would differ
+        memories.append(CameraProxies(parts[1], clusters, temperature=temperature, **rule))
     return Targets(state["rows"][0].numpy(force=True), memories, rows)
+
+
+def _joined(rows: Tensor, memories: list[State]) -> dict[str, Tensor]:
+    """The memories' tensors, with each one's number after their names."""
+    numbered = enumerate(memories)
+    return {"rows": rows} | {f"{name}{n}": one[name] for n, one in numbered for name in one}

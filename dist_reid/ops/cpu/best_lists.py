@@ -7,10 +7,9 @@ that fills whole vectors is kept sorted, which is a heap too, and takes no branc
 
 import numpy as np
 from numba import njit
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from dist_reid.ops.cpu.products import aligned
-from dist_reid.ops.cpu.vectors import load, shifted, store
+from dist_reid.ops.cpu.vectors import inlined, load, lowest_bit, shifted, store
 
 _MAGNITUDE = 0x7FFFFFFF
 _EMPTY = (np.float32(-np.inf).view(np.int32).item() ^ _MAGNITUDE) << 32
@@ -47,7 +46,7 @@ def padded_lists(count: int, k: int) -> np.ndarray:
     return lists
 
 
-@njit(cache=True, nogil=True, forceinline=True, _nrt=False)
+@inlined()
 def offer(lists: np.ndarray, row: int, cosine: np.float32, index: int | np.int64) -> np.float32:
     """Let a pair replace the row's worst, if it is better. Returns the worst cosine then left."""
     entry = pack(cosine, index)
@@ -81,7 +80,7 @@ def places_above(entries: np.ndarray, count: int, floor: int, places: np.ndarray
     for start in range(0, count, 64):
         bits = load(entries, (start,), 64) >= floor + 1
         while bits:
-            place = start + trailing_zeros(bits)
+            place = start + lowest_bit(bits)
             places[found] = place
             found += place < count
             bits &= bits - 1

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import njit, types
 from numba.core.registry import cpu_target
 
-from dist_reid.ops.cpu.vectors import Vector, call, full, instruction, load, pick, store
+from dist_reid.ops.cpu.vectors import Vector, call, full, inlined, instruction, load, pick, store
 
 # What Numba compiles for, and keys its cache by.
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
@@ -57,7 +57,7 @@ def finest_scale(row: np.ndarray) -> np.float32:
                     first, second = run[word + half], run[word + half + 1]
                     total += first + second
                     size += abs(first) + abs(second)
-                scale = max(scale, (size + abs(total)) / 2 / _LARGEST_SUM)
+                scale = max(scale, float(size + abs(total)) / 2 / _LARGEST_SUM)
     return np.float32(scale)
 
 
@@ -69,7 +69,7 @@ def panels_of(codes: np.ndarray) -> np.ndarray:
     return panels
 
 
-@njit(cache=True, nogil=True, forceinline=True, _nrt=False)
+@inlined()
 def multiply_panel(
     words: np.ndarray,
     code_sums: np.ndarray,

@@ -15,7 +15,7 @@ from numba import njit
 from dist_reid.ops.cpu import products
 from dist_reid.ops.cpu.products import PANEL, RUN, STRIP, aligned, finest_scale, multiply_panel
 from dist_reid.ops.cpu.threads import spans, thread_map
-from dist_reid.ops.cpu.vectors import full, lane_sum, load
+from dist_reid.ops.cpu.vectors import full, inlined, lane_sum, load
 
 BLOCK = 768  # rows; fewer are fetched from memory more often, and more overflow the cache
 SCALE, OFFSET, ERROR, LENGTH = range(4)
@@ -127,20 +127,20 @@ def rounding(width: int) -> np.float32:
     return np.float32((width + 64) * _ROUNDOFF * 1.01)
 
 
-@njit(cache=True, nogil=True, forceinline=True, _nrt=False)
+@inlined()
 def terms_of(terms: np.ndarray, row: int) -> tuple[Any, ...]:
-    row = np.uint64(row)  # unsigned: no check for negatives
-    return terms[SCALE, row], terms[OFFSET, row], terms[ERROR, row], terms[LENGTH, row]
+    at = np.uint64(row)  # unsigned: no check for negatives
+    return terms[SCALE, at], terms[OFFSET, at], terms[ERROR, at], terms[LENGTH, at]
 
 
-@njit(cache=True, nogil=True, forceinline=True, _nrt=False)
+@inlined()
 def panel_terms(terms: np.ndarray, first: int) -> tuple[Any, ...]:
     """As `terms_of`, in vectors, for PANEL rows from the `first`."""
     scale, offset = load(terms, (SCALE, first), PANEL), load(terms, (OFFSET, first), PANEL)
     return scale, offset, load(terms, (ERROR, first), PANEL), load(terms, (LENGTH, first), PANEL)
 
 
-@njit(cache=True, nogil=True, fastmath=_REORDER, forceinline=True, _nrt=False)
+@inlined(fastmath=_REORDER)
 def bound(product: Any, left: tuple[Any, ...], right: tuple[Any, ...], side: int) -> Any:
     """The upper (side 1) or lower (-1) bound of a cosine or a vector of them, before `rounding`."""
     estimate = left[SCALE] * right[SCALE] * product + (left[OFFSET] + right[OFFSET])
@@ -148,7 +148,7 @@ def bound(product: Any, left: tuple[Any, ...], right: tuple[Any, ...], side: int
     return estimate + sign * left[ERROR] * right[LENGTH] + sign * left[LENGTH] * right[ERROR]
 
 
-@njit(cache=True, nogil=True, fastmath=False, forceinline=True, _nrt=False)
+@inlined()
 def exact_cosine(left: np.ndarray, i: int, right: np.ndarray, j: int) -> np.float32:
     """Every exact cosine is this sum in this order, so it never depends on a tile or a shard."""
     width = left.shape[1]

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from dist_reid.ops.cpu.best_lists import offer
 from dist_reid.ops.cpu.products import PANEL, STRIP, multiply_panel
@@ -19,7 +18,7 @@ from dist_reid.ops.cpu.sketches import (
     rounding,
     terms_of,
 )
-from dist_reid.ops.cpu.vectors import as_floats, load, prefetch
+from dist_reid.ops.cpu.vectors import as_floats, inlined, load, lowest_bit, prefetch
 
 _LINE = 16  # floats in a cache line
 
@@ -88,7 +87,7 @@ def _scan(panels: Any, tile: np.ndarray, left: Side, right: Side, pairs: Pairs) 
     return count
 
 
-@njit(cache=True, nogil=True, forceinline=True, _nrt=False)
+@inlined()
 def _prefetch_share(rows: np.ndarray, first: int, turn: int, turns: int) -> None:
     """A part of the strip from row `first`. All at once would stall the products."""
     share = (STRIP * rows.shape[1] // _LINE) // turns + 1
@@ -96,7 +95,7 @@ def _prefetch_share(rows: np.ndarray, first: int, turn: int, turns: int) -> None
         prefetch(rows, (first, line * _LINE))
 
 
-@njit(cache=True, nogil=True, forceinline=True, _nrt=False)
+@inlined()
 def _list_bits(
     masks: np.ndarray,
     corners: np.ndarray,
@@ -111,7 +110,7 @@ def _list_bits(
         for at in range(raised):
             mask, corner = masks[at], corners[at]
             lefts[np.uint64(count)] = corner >> 16
-            rights[np.uint64(count)] = (corner & 0xFFFF) + trailing_zeros(mask)
+            rights[np.uint64(count)] = (corner & 0xFFFF) + lowest_bit(mask)
             count += 1
             mask &= mask - 1
             masks[remaining], corners[remaining] = mask, corner

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
@@ -27,6 +27,12 @@ class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector):
         element = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
+
+
+def inlined(fastmath: bool | set[str] = False) -> Callable[[Any], Any]:
+    """Compiles a part of a hot loop. It may not allocate, and so counts no references to arrays."""
+    options: dict[str, Any] = {"forceinline": True, "_nrt": False}
+    return njit(cache=True, nogil=True, fastmath=fastmath, **options)
 
 
 def instruction(define: Callable[..., Any]) -> Any:
@@ -124,6 +130,12 @@ def lane_sum(vector: Any) -> Any:
         return builder.extract_element(value, _INT(0))
 
     return vector.dtype, emit
+
+
+@instruction
+def lowest_bit(mask: Any) -> Any:
+    """The first lane in the result of a comparison, which must have one."""
+    return mask, lambda _, builder, bits: builder.cttz(bits, cgutils.true_bit)
 
 
 def call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
