@@ -24,7 +24,7 @@ def cases() -> list[Case]:
         Case(
             "training",
             f"{shape[3]} steps of {shape[2]} images, {shape[0]} at {shape[1][0]} x {shape[1][1]}",
-            partial(_ours, *shape),
+            partial(training_steps, *shape),
             {
                 "bare timm, bf16": partial(_bare_timm, *shape, "bfloat16"),
                 **(
@@ -45,14 +45,15 @@ def generated_images(count: int, size: tuple[int, int]):
 
     from dist_reid.data.sets import ImageSet
     from dist_reid.data.store import ImageStore
+    from dist_reid.labelling.known import Known
     from dist_reid.training.inputs import TrainingImages
 
     pixels = np.random.default_rng(0).integers(256, size=(count, *size, 3), dtype=np.uint8)
     store = ImageStore(ImageSet(Path(), ("",) * count), size, (), "", pixels)
-    return TrainingImages(store, None, None, None)
+    return TrainingImages(store, Known())
 
 
-def _ours(backbone: str, size: tuple[int, int], batch: int, steps: int, device: str):
+def training_steps(backbone: str, size: tuple[int, int], batch: int, steps: int, device: str):
     """The paper's recipe: loading, augmentation, stochastic depth, DeepSpeed and the memory."""
     import numpy as np
     import torch
@@ -61,7 +62,7 @@ def _ours(backbone: str, size: tuple[int, int], batch: int, steps: int, device: 
     from dist_reid.launch.local import Task
     from dist_reid.training.batches import epoch_batches
     from dist_reid.training.plan import Plan
-    from dist_reid.training.targets import start_targets
+    from dist_reid.training.targets import restore_targets, starting_state
     from dist_reid.training.trainer import Trainer, starting_network
 
     model = {"backbone": backbone, "weights": "random", "input_size": size}
@@ -70,18 +71,18 @@ def _ours(backbone: str, size: tuple[int, int], batch: int, steps: int, device: 
     folder = Path(_held.enter_context(TemporaryDirectory()))
     world = _held.enter_context(Task(print, (), device, 1, folder, False).join(0))
     plan = Plan(50, steps, batch)
-    trainer = Trainer(starting_network(config), config, plan, world, None)
+    trainer = Trainer(starting_network(config), config, plan, world, None, {"cluster": 1})
     images, labels = generated_images(IMAGES, size), np.arange(IMAGES) % CLUSTERS
-    features = torch.randn(IMAGES, trainer.network.width)
-    targets = start_targets(labels, features, None, config.memory, world)
+    features = torch.randn(IMAGES, trainer.network.full_width)
+    targets = restore_targets(starting_state(labels, features, None), config.memory, world)
 
     def epoch(skipped: int) -> float:
         arguments = (images, labels, trainer.network, config, plan, world)
         for step, one in enumerate(epoch_batches(*arguments, epoch=1, first_step=skipped)):
-            loss = trainer.step(one, targets, step)
+            loss = trainer.step(one, targets, step)[0]
         return loss.item()
 
-    return _warmed(epoch, steps, batch)
+    return warmed(epoch, steps, batch)
 
 
 def _bare_timm(
@@ -105,10 +106,10 @@ def _bare_timm(
             optimizer.step()
         return loss.item()
 
-    return _warmed(epoch, steps, batch)
+    return warmed(epoch, steps, batch)
 
 
-def _warmed(epoch: Callable[[int], float], steps: int, batch: int):
+def warmed(epoch: Callable[[int], float], steps: int, batch: int):
     epoch(steps - 2)
 
     def work() -> dict[str, float]:

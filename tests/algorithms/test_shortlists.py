@@ -31,7 +31,7 @@ def scene():
     labels = torch.cat(
         [torch.tensor([0, 0, ROWS - 1]), torch.randint(ROWS, (13,), generator=random)]
     )
-    return normalize(rows), clusters, normalize(rows[labels] + 1.5 * noise(16)), labels
+    return normalize(rows), clusters, normalize(rows[labels] + 1.8 * noise(16)), labels
 
 
 @cache
