@@ -1,5 +1,8 @@
 """Tracks as rows: one for each stretch that can be trusted to show one object."""
 
+from itertools import pairwise
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
@@ -8,8 +11,19 @@ from dist_reid.algorithms.clustering.scores import partition
 from dist_reid.algorithms.memory import group_sums
 from dist_reid.labelling.known import Known, KnownPairs
 
-_SHORTEST_PIECE = 3  # images
-_SWAP_RATIO = 0.35  # The cosine across a swap is under this share of that on either side.
+# At a swap, the images before and after are little more alike than strangers: under this share of
+# the way from strangers' cosine to that of neighbours in a track.
+_SWAP_SHARE = 0.3
+_WINDOW, _SHORTEST_PIECE = 5, 2  # images
+_DEVIATIONS = 3  # A drop that noise could explain is no evidence.
+
+
+class _Likeness(NamedTuple):
+    """The mean cosine of strangers, and the mean and deviation for a track's successive images."""
+
+    strangers: float
+    neighbors: float
+    deviation: float
 
 
 def rows_and_constraints(features: np.ndarray, known: Known) -> tuple[np.ndarray, Constraints]:
@@ -34,41 +48,56 @@ def _pieces(
     features: np.ndarray, tracks: np.ndarray, frames: np.ndarray | None, pairs: KnownPairs
 ) -> np.ndarray:
     pieces = np.where(tracks < 0, tracks.max() + 1 + np.arange(len(tracks)), tracks)
-    unused, centre = pieces.max() + 1, features.mean(axis=0)
     in_time = np.lexsort((tracks if frames is None else frames, tracks))
     in_time = in_time[tracks[in_time] >= 0]
-    for track in np.split(in_time, np.flatnonzero(np.diff(tracks[in_time])) + 1):
-        stretches = np.split(track, _swaps(features[track] - centre))
+    by_track = np.split(in_time, np.flatnonzero(np.diff(tracks[in_time])) + 1)
+    unused, likeness = pieces.max() + 1, _likeness(features, by_track, frames)
+    for track in by_track:
+        stretches = np.split(track, _swaps(features[track], likeness))
         parts = [part for stretch in stretches for part in _by_answers(stretch, features, pairs)]
         for part in parts[1:]:
             pieces[part], unused = unused, unused + 1
     return partition(pieces)[0]
 
 
-def _swaps(rows: np.ndarray) -> list[int]:
-    """Where the tracker changed to another object, given a track's centred features in time."""
-    before = np.arange(_SHORTEST_PIECE, len(rows) - _SHORTEST_PIECE + 1)
-    if not len(before):
-        return []
-    after, squares = len(rows) - before, np.einsum("nd,nd->n", rows, rows).cumsum()
-    heads = rows.cumsum(axis=0)[before - 1]
-    tails = rows.sum(axis=0) - heads
+def _likeness(
+    features: np.ndarray, by_track: list[np.ndarray], frames: np.ndarray | None
+) -> _Likeness:
+    steps = np.concatenate([_dots(features[track[:-1]], features[track[1:]]) for track in by_track])
+    if not len(steps):
+        return _Likeness(0, 0, 0)
+    # Only a shared frame proves two images strangers. A trained model puts those near 0.
+    strangers = 0.0
+    if frames is not None and ((sizes := np.bincount(frames[frames >= 0])) > 1).any():
+        sums = group_sums(features, frames)
+        # The squared length of a sum of unit rows is the sum of all their cosines.
+        strangers = (_dots(sums, sums) - sizes).sum() / (sizes * (sizes - 1)).sum()
+    return _Likeness(strangers, steps.mean(), steps.std())
 
-    def within(sums: np.ndarray, own: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        return (np.einsum("nd,nd->n", sums, sums) - own) / (sizes * (sizes - 1))
 
-    across = np.einsum("nd,nd->n", heads, tails) / (before * after)
-    sides = np.minimum(
-        within(heads, squares[before - 1], before),
-        within(tails, squares[-1] - squares[before - 1], after),
-    )
-    # Sides that are hardly alike in themselves are noise, and no evidence of a swap.
-    coherent = sides > 0.25 * squares[-1] / len(rows)
-    evidence = np.where(coherent, _SWAP_RATIO * sides - across, 0)
-    if evidence.max() <= 0:
+def _swaps(rows: np.ndarray, likeness: _Likeness) -> list[int]:
+    """Where the tracker changed to another object, given a track's unit rows in time."""
+    strangers, neighbors, deviation = likeness
+    if len(rows) < 2 * _SHORTEST_PIECE or neighbors <= strangers:
         return []
-    cut = int(before[evidence.argmax()])
-    return [*_swaps(rows[:cut]), cut, *(cut + later for later in _swaps(rows[cut:]))]
+    cuts, stretches = [], [(0, len(rows))]
+    totals = np.pad(rows.cumsum(axis=0), ((1, 0), (0, 0)))
+    while stretches:
+        start, stop = stretches.pop()
+        at = np.arange(start + _SHORTEST_PIECE, stop - _SHORTEST_PIECE + 1)
+        first, last = (at - _WINDOW).clip(start), (at + _WINDOW).clip(max=stop)
+        counts = (at - first) * (last - at)
+        across = _dots(totals[at] - totals[first], totals[last] - totals[at]) / counts
+        is_swap = across < strangers + _SWAP_SHARE * (neighbors - strangers)
+        is_swap &= across < neighbors - _DEVIATIONS * deviation / np.sqrt(counts)
+        if is_swap.any():
+            cuts.append(int(at[is_swap][across[is_swap].argmin()]))
+            stretches += pairwise((start, cuts[-1], stop))
+    return sorted(cuts)
+
+
+def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("nd,nd->n", a, b)
 
 
 def _by_answers(stretch: np.ndarray, features: np.ndarray, pairs: KnownPairs) -> list[np.ndarray]:
