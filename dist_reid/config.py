@@ -136,6 +136,8 @@ class ClusteringConfig(Section):
     """Taken from the cosines within a camera when neighbours are ranked."""
     camera_aware: bool = False
     """In place of that, keep separate lists for an image's own camera and for the others."""
+    adopt_outliers: bool = False
+    """An outlier joins a cluster that is clearly its nearest, unless a model's scale decides."""
     mirror: bool = True
     """Whether training labels with `model.mirror` too, which doubles its embedding time."""
     use_tracks: bool = True

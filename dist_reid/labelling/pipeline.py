@@ -13,6 +13,7 @@ from dist_reid.algorithms.calibration import calibrate_rows
 from dist_reid.algorithms.clustering import encode, label_encoding
 from dist_reid.algorithms.clustering.auto_eps import choose_eps
 from dist_reid.algorithms.clustering.constrained import Constraints, constrain
+from dist_reid.algorithms.clustering.outliers import with_outliers_adopted
 from dist_reid.algorithms.clustering.scores import partition
 from dist_reid.algorithms.clustering.silhouette import Sample, Silhouette, without_strangers
 from dist_reid.algorithms.memory import group_sums
@@ -99,6 +100,8 @@ def assign_labels(
     eps, labels = _cluster(rows, lists, chosen, settings, lambda: judge(rows))
     if scale and settings.eps == "auto":
         labels = without_strangers(labels, plain.numpy(), scale)
+    elif settings.adopt_outliers and not scale:
+        labels = with_outliers_adopted(labels, rows, searcher)
     if constraints is not None:
         labels = _respecting(constraints, labels, rows, lists, row_of, known, chosen.min_samples)
 

@@ -132,8 +132,10 @@ def _loss(last: Record) -> Verdict | None:
     )
 
 
-def _identities(last: Record) -> Verdict:
+def _identities(last: Record) -> Verdict | None:
     """Clusters of light or pose pass every other check, so only names or answers can vouch."""
+    if last.eps is None:  # Every image had a name, and nothing was clustered.
+        return None
     ask = "Answer the questions of `dist-reid review`, and train again with `data.answers=FILE`."
     if (ari := last.clustering.get("ari")) is not None:
         return Verdict(

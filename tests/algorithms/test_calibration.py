@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.dense_algorithms import calibrated, people
 
 from dist_reid import calibrate
-from dist_reid.algorithms.calibration import calibrate_rows
+from dist_reid.algorithms import calibration
 
 
 @pytest.mark.parametrize(
@@ -32,10 +31,8 @@ def test_settings_that_leave_each_row_as_it_is(settings):
     np.testing.assert_allclose(calibrate(rows, **settings), rows, atol=1e-6)
 
 
-def test_shards_join_up_to_the_whole():
-    rows = torch.from_numpy(people(500)[0])
-    whole, *shards = (
-        calibrate_rows(rows, range(a, b), k=6, temperature=0.3, residual=1)
-        for a, b in [(0, 500), (0, 7), (7, 7), (7, 500)]
-    )
-    assert torch.equal(torch.cat(shards), whole)
+def test_blocks_join_up_to_the_whole(monkeypatch):
+    rows = people(500)[0]
+    whole = calibrate(rows, k=6, temperature=0.3, residual=1)
+    monkeypatch.setattr(calibration, "_BLOCK", 77)
+    np.testing.assert_array_equal(calibrate(rows, k=6, temperature=0.3, residual=1), whole)

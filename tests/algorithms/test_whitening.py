@@ -9,12 +9,12 @@ from torch.nn import functional as F
 
 from dist_reid import Encoder, nearest_neighbors
 from dist_reid.algorithms import whitening
-from dist_reid.algorithms.whitening import fit_whitening, standardize
+from dist_reid.algorithms.whitening import fit_whitening, standardize_, whole_clusters
 from dist_reid.commands.export import run_export
 from dist_reid.errors import Interrupted
 
 SEEDS = st.integers(0, 999)
-WHITENED = ["model.whiten=true", "model.stripes=2", "model.mirror=true"]
+WHITENED = ["model.whiten=true", "model.stripes=2", "model.mirror=true", "model.width=96"]
 
 
 def scattered(seed, width=6):
@@ -105,16 +105,26 @@ def test_constant_dimensions_copies_and_few_rows_stay_finite():
         assert fit_whitening(awkward, labels, 2)(awkward).isfinite().all()
 
 
-def test_a_large_set_is_fitted_on_its_first_clusters(monkeypatch):
-    rows, labels = scattered(0)
-    first_two = fit_whitening(rows, np.where(labels < 2, labels, -1), 1)
-    monkeypatch.setattr(whitening, "_MOST_ROWS", 20)
-    torch.testing.assert_close(fit_whitening(rows, labels, 1), first_two)
+def test_a_large_set_is_fitted_on_whole_clusters_of_which_none_is_huge(monkeypatch):
+    monkeypatch.setattr(whitening, "_MOST_ROWS", 400)
+    labels = np.concatenate([np.zeros(5000, int), np.arange(1000) // 10 - 1])
+    sizes = np.bincount(labels[whole_clusters(labels)])
+    assert sizes.sum() == 400 and sizes[0] <= 128 and np.isin(sizes[1:], [0, 10]).mean() > 0.97
+
+
+@given(SEEDS)
+def test_narrowing_keeps_the_cosines_of_rows_that_need_no_more_width(seed):
+    rng, labels = np.random.default_rng(seed), np.arange(6000) // 10
+    rows = rng.normal(size=(600, 4))[labels] + rng.normal(size=(6000, 4))
+    rows = torch.tensor(rows @ rng.normal(size=(4, 48))).float()
+    wide, narrow = (fit_whitening(rows, labels, 2, width=width)(rows[:50]) for width in (None, 16))
+    assert narrow.shape == (50, 16)
+    torch.testing.assert_close(cosines(narrow), cosines(wide), atol=0.02, rtol=0)
 
 
 def test_standardizing_turns_a_rectangle_into_a_square():
     corners = torch.tensor([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
-    square = standardize(corners * torch.tensor([5, 1]) + 3)
+    square = standardize_(corners * torch.tensor([5, 1]) + 3)
     torch.testing.assert_close(square, corners / 2**0.5, atol=2e-3, rtol=0)
 
 
@@ -144,7 +154,7 @@ def test_the_encoder_and_onnx_both_mirror_and_whiten(whitened_run, tmp_path):
     encoder = Encoder.load(whitened_run, device="cpu")
     with encoder.network.unwhitened():
         plain = encoder(images)
-    assert encoder.width == 3 * 64 and np.abs(encoder(images) - plain).max() > 0.01
+    assert plain.shape == (5, 3 * 64) and encoder(images).shape == (5, encoder.width) == (5, 96)
     np.testing.assert_allclose(encoder(images[..., ::-1].copy()), encoder(images), atol=1e-5)
     run_export(whitened_run, tmp_path / "model.onnx", [])
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support.image_trees import noise, write_images
+from support.labelling import ALONE
 from support.tiny_models import tiny_model_file
 
 from dist_reid import Encoder, UserError, calibrate, cluster
@@ -16,7 +17,7 @@ def run(tmp_path):
 
 
 def clustered(run, images, *settings):
-    run_cluster(run, images, run / "out.csv", ["device=cpu", *settings])
+    run_cluster(run, images, run / "out.csv", ["device=cpu", *settings], ALONE)
     with (run / "out.csv").open(newline="") as file:
         return {row["path"]: int(row["cluster"]) for row in csv.DictReader(file)}
 
@@ -52,5 +53,5 @@ def test_the_manifest_is_never_replaced(tmp_path, run):
     manifest = write_images(tmp_path, ["a.png"]) / "list.csv"
     manifest.write_text("path\na.png\n")
     with pytest.raises(UserError, match="is an input"):
-        run_cluster(run, manifest, run / ".." / "list.csv", [])
+        run_cluster(run, manifest, run / ".." / "list.csv", [], ALONE)
     assert manifest.read_text() == "path\na.png\n"

@@ -1,16 +1,20 @@
 import numpy as np
 import pytest
 import torch
-from support.labelling import ALONE, blobs, settings
+from support.labelling import ON_CPU, blobs, settings, sightings
 
-from dist_reid import calibrate, cluster
+from dist_reid import calibrate, cluster, load_config
+from dist_reid.algorithms.clustering import silhouette
+from dist_reid.algorithms.clustering.scores import b_cubed
+from dist_reid.algorithms.same_object import SameObjectScale
 from dist_reid.labelling.cameras import standardize_by_camera
+from dist_reid.labelling.known import Known
 from dist_reid.labelling.pipeline import assign_labels
 
 
 def test_labels_are_calibrate_then_cluster():
     features, _ = blobs()
-    found = assign_labels(features, None, None, settings("calibration.layers=2"), ALONE)
+    found = assign_labels(features, Known(), settings("calibration.layers=2"), ON_CPU)
     calibrated = calibrate(features, k=4, temperature=0.5, residual=1, layers=2)
     assert np.array_equal(found.labels, cluster(calibrated, eps=0.35, k1=10, k2=3))
     assert found.labels.max() > 5
@@ -20,7 +24,7 @@ def test_labels_are_calibrate_then_cluster():
 def test_standardised_features_cluster_but_never_start_the_memory():
     features, cameras = blobs()
     config = settings("clustering.standardize=true")
-    found = assign_labels(features, cameras, None, config, ALONE)
+    found = assign_labels(features, Known(cameras), config, ON_CPU)
     standardized = standardize_by_camera(features, torch.from_numpy(cameras))
     calibrated = calibrate(standardized, k=4, temperature=0.5, residual=1)
     assert np.array_equal(found.labels, cluster(calibrated, eps=0.35, k1=10, k2=3))
@@ -31,9 +35,11 @@ def test_standardised_features_cluster_but_never_start_the_memory():
 def test_cameras_can_be_withheld(setting):
     features, cameras = blobs()
     aware = [f"clustering.{setting}"]
-    plain = assign_labels(features, None, None, settings(), ALONE)
-    told = assign_labels(features, cameras, None, settings(*aware), ALONE)
-    untold = assign_labels(features, cameras, None, settings(*aware, "data.use_cameras=no"), ALONE)
+    plain = assign_labels(features, Known(), settings(), ON_CPU)
+    told = assign_labels(features, Known(cameras), settings(*aware), ON_CPU)
+    untold = assign_labels(
+        features, Known(cameras), settings(*aware, "data.use_cameras=no"), ON_CPU
+    )
     assert np.array_equal(untold.labels, plain.labels)
     assert not np.array_equal(told.labels, plain.labels)
 
@@ -43,17 +49,49 @@ def test_tracks_cluster_as_their_means_where_frames_would_cluster_as_tracks():
     tracks = np.repeat(np.arange(len(means)), 12)
     frames = means[tracks] + 1e-3 * torch.randn(len(tracks), 32, generator=torch.manual_seed(0))
     frames = torch.nn.functional.normalize(frames)
-    expected = assign_labels(means, None, None, settings(), ALONE).labels[tracks]
-    found = assign_labels(frames, None, tracks, settings(), ALONE).labels
+    expected = assign_labels(means, Known(), settings(), ON_CPU).labels[tracks]
+    found = assign_labels(frames, Known(tracks=tracks), settings(), ON_CPU).labels
     assert np.array_equal(found[expected >= 0], expected[expected >= 0])
     # A long track that joined no other is a cluster of its own.
     assert len(set(found[expected < 0]) - {-1}) == len(set(tracks[expected < 0])) > 0
-    ignored = assign_labels(frames, None, tracks, settings("clustering.use_tracks=no"), ALONE)
+    ignored = assign_labels(
+        frames, Known(tracks=tracks), settings("clustering.use_tracks=no"), ON_CPU
+    )
     assert all(len(set(tracks[ignored.labels == label])) == 1 for label in range(len(means)))
 
 
 def test_images_outside_any_track_stay_apart():
     features, _ = blobs()
-    found = assign_labels(features, None, np.full(len(features), -1), settings(), ALONE)
-    expected = assign_labels(features, None, None, settings(), ALONE)
+    found = assign_labels(features, Known(tracks=np.full(len(features), -1)), settings(), ON_CPU)
+    expected = assign_labels(features, Known(), settings(), ON_CPU)
     assert np.array_equal(found.labels, expected.labels)
+
+
+def labelled(objects, cameras=None, **options):
+    rows = torch.from_numpy(sightings(objects))
+    return assign_labels(rows, Known(cameras), load_config(), ON_CPU, **options)
+
+
+@pytest.mark.parametrize("scale", [None, SameObjectScale(0.55, 25)])
+@pytest.mark.parametrize(("objects", "images"), [(60, 2), (40, 4), (15, 20), (3, 10)])
+def test_the_default_fits_itself_to_the_number_of_images_an_object(objects, images, scale):
+    truth = np.arange(objects * images) // images
+    assert b_cubed(labelled(truth, scale=scale).labels, truth) > 0.95
+
+
+def test_a_scale_leaves_strangers_alone():
+    assert labelled(np.arange(25)).labels.max() >= 0
+    assert labelled(np.arange(25), scale=SameObjectScale(0.55, 25)).labels.max() == -1
+
+
+def test_cameras_are_dropped_where_each_holds_one_object():
+    truth = np.arange(300) // 50
+    found = labelled(truth, cameras=truth)
+    assert not found.neighborhood.cameras and b_cubed(found.labels, truth) > 0.95
+
+
+def test_a_large_set_chooses_on_a_sample_that_keeps_mates_together(monkeypatch):
+    monkeypatch.setattr(silhouette, "_MOST_ROWS", 512)
+    truth = np.arange(1600) // 4
+    assert len(silhouette.Sample.of(torch.from_numpy(sightings(truth))).rows) <= 512
+    assert b_cubed(labelled(truth).labels, truth) > 0.95

@@ -85,8 +85,9 @@ def test_network_normalises_pixels_and_embeddings():
     ("changes", "message"),
     [
         ({"backbone": "vit_imaginary"}, "timm has no model"),
-        ({"backbone": "mobilenetv2_050"}, "not supported"),
-        ({"backbone": "resnet10t", "options": {}}, "not supported"),
+        ({"backbone": "hf-hub:stranger/model"}, "timm has no model"),
+        ({"backbone": "mobilenetv2_050"}, "Cannot load mobilenetv2_050"),
+        ({"options": {"checkpoint_path": "weights.pth"}}, "Cannot load"),
         ({"options": {"deepness": 2}}, "model.options"),
         ({"input_size": (8, 8)}, "smaller than a patch"),
     ],

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.image_trees import write_images
 
+from dist_reid.commands.report import run_report
 from dist_reid.config import Config
 from dist_reid.data.sets import ImageSet
 from dist_reid.data.store import open_store
@@ -31,6 +32,7 @@ HEALTHY = {
     "cross_camera_share": 0.8,
     "largest_share": 0.03,
     "seconds": {"embed": 1, "train": 4},
+    "estimates": {"answers": 30, "precision": [0.8, 0.93, 0.99], "individuals": [61, 75, 96]},
 }
 SCORES = {"mean_ap": 0.512, "rank1": 0.75, "cmc": [0.75, 0.9]}
 START = {"epoch": 0, "clusters": 0, "outliers": 0, "loss": None, "seconds": {}, **SCORES}
@@ -70,9 +72,10 @@ def test_a_page_stands_alone_and_names_stay_text(tmp_path):
     shutil.rmtree(tmp_path / "data")
 
     page = Page(write_report(run))
-    assert page.sections == ["health", "retrieval", "training", "time", "quality", "clusters"]
+    assert page.sections == ["clusters", "health", "retrieval", "training", "time", "quality"]
     for words in "Finished at epoch 3", "51.2%", "Before, epoch 2: 0.7", "No warning", "<script>":
         assert words in page.text
+    assert "95% interval 61 to 96" in page.text
     pictures = [element for element in page.elements if element["tag"] == "img"]
     assert {picture["title"] for picture in pictures} == {*names[:3], "\ufffd.jpg"}
     assert all(picture["src"].startswith("data:image/jpeg") for picture in pictures)
@@ -114,13 +117,19 @@ def test_another_folder_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("change", "subject", "advice"),
     [
-        ({"outliers": 600}, "Outliers", "Raise `clustering.eps` from 0.60"),
+        ({"outliers": 600}, "Outliers", "raise `clustering.eps` from 0.60"),
         ({"largest_share": 0.15}, "Largest cluster", "lower `clustering.eps` from 0.60"),
         ({"clusters": 20}, "Clusters", "lower `clustering.eps`"),
         ({"stability": 0.2}, "Stability", "train.learning_rate"),
         ({"cross_camera_share": 0.1}, "Across cameras", "data.use_cameras"),
         ({"loss": 6.0}, "Loss", "train.learning_rate"),
-        ({"clustering": {"ami": 0.1}}, "True identities", "model.weights"),
+        ({"clustering": {"ari": 0.3}}, "True identities", "dist-reid review"),
+        ({"estimates": {}}, "Identities", "Look at the pictures"),
+        (
+            {"estimates": HEALTHY["estimates"] | {"precision": [0.5, 0.8, 0.9]}},
+            "Precision",
+            "review",
+        ),
         ({"mean_ap": 0.3}, "Change in mAP", "train.learning_rate"),
     ],
 )
@@ -149,4 +158,20 @@ def test_every_remedy_names_real_settings():
     verdicts = judge([Record(**START), Record(epoch=3, clustering={"ami": 1}, **HEALTHY, **SCORES)])
     named = {name.split("=")[0] for v in verdicts for name in v.remedy.split("`")[1::2]}
     assert len(verdicts) == 8
-    assert named <= set(settings_of(Config()))
+    assert named <= {*settings_of(Config()), "dist-reid review"}
+
+
+@pytest.mark.parametrize("fingerprint", ["same", "other"])
+def test_runs_are_compared_and_scores_on_other_images_are_flagged(tmp_path, fingerprint):
+    def scored(name, score, test, **how):
+        protocol = {"fingerprint": test, "description": f"Open set {test}."}
+        record = {"epoch": 1, **HEALTHY, **SCORES, "mean_ap": score, "protocol": protocol}
+        return write_run(tmp_path / name, [record], **how)
+
+    runs = [scored("<b>", 0.4, "same"), scored("longer", 0.6, fingerprint, epochs=9)]
+    for _ in range(2):  # The page may be written again.
+        run_report(runs, tmp_path / "both.html")
+    text = Page(tmp_path / "both.html").text
+    for words in "40.0%", "60.0%", "<b>, epoch 1: 40%", "train.epochs", f"Open set {fingerprint}":
+        assert words in text
+    assert "seed" not in text and ("cannot be compared" in text) == (fingerprint == "other")

@@ -33,7 +33,8 @@ def test_the_demo_gains_thirty_points(tmp_path):
 def test_the_run_folder(plain_run):
     names = {"config.yaml", "metrics.jsonl", "model.safetensors", "report.html"}
     assert names | {"checkpoints", "tensorboard"} <= {path.name for path in plain_run.iterdir()}
-    assert load_config(plain_run / "config.yaml") == load_config("demo", TINY)
+    resolved = ["model.mean=0.5,0.5,0.5", "model.std=0.5,0.5,0.5"]
+    assert load_config(plain_run / "config.yaml") == load_config("demo", [*TINY, *resolved])
     first, last = metrics(plain_run)
     assert (first["epoch"], last["epoch"]) == (1, 2)
     assert first["clusters"] >= 2 and 0 <= first["outliers"] < 180 and first["loss"] > 0
@@ -87,14 +88,18 @@ def test_true_identities_cannot_influence_training(tmp_path):
     assert true != wrong and absent is None
 
 
-def test_the_supervised_mode_trains_on_the_true_identities(tmp_path, capsys):
-    rows = demo_rows(train=40)
-    rows[0]["identity"] = ""
+def test_names_are_used_only_if_asked_and_the_unnamed_cluster_around_them(tmp_path, capsys):
+    rows = demo_rows(train=48)
+    for row in rows[:48:2]:
+        row["identity"] = ""
     data = write_set(tmp_path / "data", rows)
+    run(tmp_path / "blind", *data, ONE_EPOCH)
+    assert capsys.readouterr().err.count("ignores the names of 24 images") == 1
     (record,) = run(tmp_path / "run", *data, ONE_EPOCH, "train.supervised=true")
-    assert (record["clusters"], record["outliers"]) == (4, 1)
     labels = saved(tmp_path / "run")["targets.rows"][0]
-    assert labels.tolist() == [-1, *(image // 12 for image in range(1, 40))]
+    named = labels[1::2].view(4, 6)
+    assert (named == named[:, :1]).all() and len(named.unique()) == 4 and named.min() >= 0
+    assert torch.isin(labels[::2], named).any() and "clustering" not in record
     assert "SUPERVISED" in capsys.readouterr().err
 
 
@@ -158,7 +163,7 @@ def test_a_set_smaller_than_a_batch_and_its_neighbour_counts_trains(tmp_path):
 
 
 def test_unscorable_data_is_announced_before_training(tmp_path, capsys):
-    data = write_set(tmp_path / "data", [row | {"camera": "1"} for row in demo_rows()])
+    data = write_set(tmp_path / "data", [row | {"camera": row["identity"]} for row in demo_rows()])
     (record,) = run(tmp_path / "run", *data, ONE_EPOCH)
     err = capsys.readouterr().err
     assert err.index("second camera") < err.index("epoch 1/1") and "mean_ap" not in record

@@ -84,3 +84,10 @@ def test_without_a_tool_a_run_is_uncompiled_and_says_so(missing, monkeypatch, tm
     assert "uncompiled" in said and missing in said
     with pytest.raises(UserError, match=missing):
         should_compile(TrainConfig(compile=True), LONG, GPU)
+
+
+def test_a_batch_beyond_the_reference_raises_the_rate_by_its_square_root():
+    train = load_config("default", ["train.warmup=0"]).train
+    plans = [make_plan(train, images, 8) for images in (500, 200_000, 10_000_000)]
+    assert [plan.batch_size for plan in plans] == [64, 256, 1024]
+    assert [learning_rate(train, plan, 0) / train.learning_rate for plan in plans] == [1, 1, 2]

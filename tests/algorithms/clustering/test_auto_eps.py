@@ -7,10 +7,12 @@ from scipy.sparse import csr_array
 from torch.nn import functional as F
 
 from dist_reid import cluster
-from dist_reid.algorithms.clustering import auto_eps as radius
-from dist_reid.algorithms.clustering import cluster_neighbors, encode
-from dist_reid.algorithms.clustering.auto_eps import choose_eps
-from dist_reid.algorithms.memory import group_sums
+from dist_reid.algorithms.clustering import auto_eps, cluster_neighbors, encode
+from dist_reid.algorithms.clustering.silhouette import Sample, Silhouette
+
+
+def choose_eps(rows, encoding, min_samples):
+    return auto_eps.choose_eps(encoding, min_samples, Silhouette(rows, Sample.of(rows)))
 
 
 def nested_encoding(within, across):
@@ -83,15 +85,12 @@ def test_distinct_objects_are_found(seed):
     assert chosen_for(rows)[1].tolist() == objects.tolist()
 
 
-def test_separation_in_blocks_equals_its_definition(monkeypatch):
-    monkeypatch.setattr(radius, "_BLOCK", 7)
+def test_the_silhouette_equals_its_definition():
     rows, objects = blobs(0, 1)
-    labels = np.where(np.arange(80) < 11, -1, objects)
-    members, cosines = np.flatnonzero(labels >= 0), (rows @ rows.T).numpy()
-    expected = 0
-    for row in members:
+    labels, centred = np.where(np.arange(80) < 11, -1, objects), F.normalize(rows - rows.mean(0))
+    cosines, expected = (centred @ centred.T).numpy(), 0
+    for row in np.flatnonzero(labels >= 0):
         mates = (labels == labels[row]) & (np.arange(80) != row)
         others = [cosines[row, labels == other].mean() for other in {*range(8)} - {labels[row]}]
-        expected += cosines[row, mates].mean() - max(others)
-    sums = torch.from_numpy(group_sums(rows.numpy(), labels))
-    assert radius._separation(rows, labels, sums, members) == pytest.approx(expected, rel=1e-4)
+        expected += cosines[row, mates].mean() - max(*others, 0)
+    assert Silhouette(rows, Sample.of(rows))(labels) == pytest.approx(expected * 8**0.75, rel=1e-4)
