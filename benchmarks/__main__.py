@@ -17,9 +17,11 @@ STAGES = [
     "ranking",
     "gpu_search",
     "training",
+    "loss",
     "epoch",
     "loading",
     "embedding",
+    "cropping",
     "xqda",
 ]
 

@@ -13,7 +13,7 @@ from dist_reid.errors import Interrupted, UserError
 from dist_reid.launch.mistakes import tell_once
 
 if TYPE_CHECKING:
-    from dist_reid.config import DataConfig
+    from dist_reid.config import Config
 
 EXIT_RESUMABLE = 75  # EX_TEMPFAIL: the Slurm scripts requeue on it
 
@@ -123,7 +123,8 @@ def inspect(
     """Show how a folder or manifest is understood, and what is skipped."""
     from dist_reid.commands.inspect import inspect_data
 
-    inspect_data(_data_settings(path, settings), as_json=as_json)
+    config = _config_for(path, settings)
+    inspect_data(config.data, as_json=as_json, include_trained=config.evaluation.include_trained)
 
 
 @app.command()
@@ -255,7 +256,7 @@ def xqda(
     from dist_reid.commands.xqda import run_xqda
 
     for_model = [setting for setting in settings or [] if not setting.startswith("data.")]
-    chosen = _data_settings(data, settings)
+    chosen = _config_for(data, settings).data
     run_xqda(chosen, method or [], model=model, settings=for_model, out=out, as_json=as_json)
 
 
@@ -288,7 +289,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(EXIT_RESUMABLE if stopped else 1)
 
 
-def _data_settings(path: str, settings: list[str] | None) -> "DataConfig":
+def _config_for(path: str, settings: list[str] | None) -> "Config":
     from dist_reid.recipes import load_config
 
-    return load_config("default", [f"data.path={path}", *(settings or [])]).data
+    return load_config("default", [f"data.path={path}", *(settings or [])])

@@ -52,7 +52,7 @@ class DataConfig(Section):
     """A CSV file of answers to `review`, with the columns `a`, `b` and `same`."""
     use_cameras: bool = True
     """Whether training is told the cameras. Evaluation always is."""
-    held_out: float = Field(0.5, ge=0, lt=1)
+    held_out: float = Field(0.5, ge=0, le=1)
     """The share of the named identities that is kept for scoring, where the data has no split."""
     split_seed: Count = 0
     """The seed that draws those identities."""

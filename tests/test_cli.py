@@ -62,7 +62,7 @@ def test_without_recipe_or_data_it_runs_the_demo_and_says_so(tmp_path, capsys):
         ([*DEMO, "train.epoch=3"], ["Did you mean train.epochs?"]),
         ([*DEMO, "clustering.eps=1.5"], ["clustering.eps", "less than 1"]),
         ([*DEMO, "train.batch_size=18"], ["train.batch_size", "train.images_per_cluster"]),
-        ([*DEMO, "model.weights=broken.safetensors"], ["non-finite features", "weights"]),
+        ([*DEMO, "model.weights=broken.safetensors"], ["non-finite", "weights"]),
         ([*DEMO, "clustering.eps=0.99"], ["two clusters", "found 1", "Lower clustering.eps"]),
         ([*DEMO, "clustering.min_samples=99"], ["two clusters", "found 0", "Raise clustering.eps"]),
         ([*DEMO, "--out", "broken.safetensors"], ["Cannot write", "--out"]),

@@ -15,6 +15,8 @@ class SameObjectScale(NamedTuple):
 
     midpoint: float
     slope: float
+    unrelated: float = 0
+    """The mean cosine between two objects."""
 
     def probability(self, cosines: np.ndarray) -> np.ndarray:
         return expit(self.log_odds(cosines))
@@ -25,10 +27,15 @@ class SameObjectScale(NamedTuple):
 
 
 def fit_scale(
-    features: np.ndarray, labels: np.ndarray, tracks: np.ndarray | None = None
+    features: np.ndarray,
+    labels: np.ndarray,
+    tracks: np.ndarray | None = None,
+    *,
+    trained: bool = False,
 ) -> SameObjectScale | None:
     """Logistic regression on each image's best cosine to its own cluster and to every other.
 
+    `trained` says that the model trained on these clusters.
     None if there are no two clusters, or they are no more alike inside than out.
     """
     from sklearn.linear_model import LogisticRegression  # a second's import
@@ -52,7 +59,7 @@ def fit_scale(
         mates = elsewhere if elsewhere.any() else mates
     # Training has drawn its clusters together, so an unseen object's best is like their best few.
     own = [
-        np.sort(row[mask])[-_BEST_MATES:].mean()
+        np.sort(row[mask])[-(_BEST_MATES if trained else 1) :].mean()
         for row, mask in zip(cosines, mates, strict=True)
         if mask.any()
     ]
@@ -66,4 +73,6 @@ def fit_scale(
     slope = float(model.coef_[0, 0])
     if slope < 1e-3:
         return None
-    return SameObjectScale(round(-float(model.intercept_[0]) / slope, 4), round(slope, 3))
+    unrelated = cosines[labels[anchors, None] != labels[rows]].mean()
+    values = -model.intercept_[0] / slope, slope, unrelated
+    return SameObjectScale(*(round(float(value), 4) for value in values))

@@ -50,6 +50,8 @@ def read_embeddings(path: Path) -> SavedEmbeddings:
             columns = {x: list(map(str, arrays[x])) for x in ("paths", *LABELS) if x in arrays}
             listing = Listing("file", Path(str(arrays["root"])), columns.pop("paths"), columns)
             saved = SavedEmbeddings(listing, arrays["embeddings"], str(arrays["model"]))
+    except UserError:
+        raise
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:

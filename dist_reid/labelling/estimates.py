@@ -28,6 +28,12 @@ class RandomQuestion(NamedTuple):
     """`mate`: two images of one cluster. `twin`: a cluster, and the most alike earlier one."""
 
 
+def most_typical_first(features: np.ndarray, images: np.ndarray) -> np.ndarray:
+    # Rounded, since the two images of a pair tie exactly.
+    likeness = (features[images] @ features[images].mean(axis=0)).round(4)
+    return images[np.argsort(-likeness, kind="stable")]
+
+
 def draw_random_questions(
     features: np.ndarray, labels: np.ndarray, count: int, rng: np.random.Generator
 ) -> list[RandomQuestion]:
@@ -43,8 +49,7 @@ def draw_random_questions(
     means, by_size = group_sums(features, labels) / sizes[:, None].astype("f4"), np.argsort(-sizes)
 
     def central(cluster: int) -> int:
-        members = np.flatnonzero(labels == cluster)
-        return int(members[(features[members] @ means[cluster]).argmax()])
+        return int(most_typical_first(features, np.flatnonzero(labels == cluster))[0])
 
     for place in 1 + rng.permutation(len(sizes) - 1)[:count]:
         twin = by_size[(means @ means[by_size[place]])[by_size[:place]].argmax()]

@@ -13,9 +13,13 @@ from dist_reid.algorithms.calibration import calibrate_rows
 from dist_reid.algorithms.clustering import encode, label_encoding
 from dist_reid.algorithms.clustering.auto_eps import choose_eps
 from dist_reid.algorithms.clustering.constrained import Constraints, constrain
-from dist_reid.algorithms.clustering.outliers import with_outliers_adopted
+from dist_reid.algorithms.clustering.outliers import (
+    with_outliers_adopted,
+    with_outliers_paired,
+    without_strangers,
+)
 from dist_reid.algorithms.clustering.scores import partition
-from dist_reid.algorithms.clustering.silhouette import Sample, Silhouette, without_strangers
+from dist_reid.algorithms.clustering.silhouette import Sample, Silhouette
 from dist_reid.algorithms.memory import group_sums
 from dist_reid.algorithms.neighbors import Searcher
 from dist_reid.algorithms.same_object import SameObjectScale
@@ -100,6 +104,7 @@ def assign_labels(
     eps, labels = _cluster(rows, lists, chosen, settings, lambda: judge(rows))
     if scale and settings.eps == "auto":
         labels = without_strangers(labels, plain.numpy(), scale)
+        labels = with_outliers_paired(labels, plain, scale, searcher)
     elif settings.adopt_outliers and not scale:
         labels = with_outliers_adopted(labels, rows, searcher)
     if constraints is not None:

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from dist_reid.algorithms.memory import group_sums
 from dist_reid.algorithms.neighbors import nearest_neighbors
-from dist_reid.labelling.estimates import RandomQuestion
+from dist_reid.labelling.estimates import RandomQuestion, most_typical_first
 from dist_reid.labelling.known import Known
 from dist_reid.labelling.pipeline import PseudoLabels
 
@@ -83,7 +83,7 @@ def with_random_questions(
 
 def _central_first(features: np.ndarray, images: np.ndarray, known: Known) -> np.ndarray:
     """The most typical few. An answered one leads, so that its answers chain with the next."""
-    typical = images[np.argsort(-features[images] @ features[images].sum(axis=0), kind="stable")]
+    typical = most_typical_first(features, images)
     answered = [image in known.pairs.parents for image in typical[: len(typical) // 2 + 1].tolist()]
     lead = answered.index(True) if any(answered) else 0
     return np.concatenate([typical[lead : lead + 1], np.delete(typical, lead)])[:_SHOWN]

@@ -20,7 +20,7 @@ Weights = dict[str, Tensor]
 
 _HEAD_WIDTH = 64
 _WRAPPERS = re.compile(r"^((module|backbone|base)\.)+")
-_TRAINING_HEADS = ("head.", "fc.", "classifier.")
+_TRAINING_HEADS = ("head.", "fc.", "classifier.", "masked_embed", "mask_token")
 _ASPECTS = (2, 3, 1)  # Height to width. No number of patches fits two of these.
 _USUAL_SIZES = ((256, 128), (384, 128), (384, 192), (224, 224), (256, 256), (384, 384))
 _OVERLAPPING_STRIDES = (12, 11, 14, 13)  # Of TransReID's patches of 16 pixels.

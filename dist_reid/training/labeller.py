@@ -100,7 +100,8 @@ class Labeller:
                 if config.model.whiten:
                     whitening = model_whitening(features, clusters, config.model)
                     rows = whitening.of_many(features, searcher.device)
-            return whitening, fit_scale(rows.numpy(), clusters, known.subset(sample).tracks)
+            tracks = known.subset(sample).tracks
+            return whitening, fit_scale(rows.numpy(), clusters, tracks, trained=labels is not None)
 
         whitening, scale = on_first_with_search(trainer.world, config.clustering.backend, on_first)
         if whitening:

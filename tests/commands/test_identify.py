@@ -94,7 +94,7 @@ def test_search_shows_names_and_probabilities(capsys):
     assert capsys.readouterr().out.splitlines()[1].endswith(f"%  {first['path']}  (Ada)")
 
 
-@pytest.mark.parametrize(("midpoint", "scores"), [(0.9, (1, 1)), (1.2, (0, 1)), (-2, (1, 0))])
+@pytest.mark.parametrize(("midpoint", "scores"), [(0.97, (1, 1)), (1.2, (0, 1)), (-2, (1, 0))])
 def test_evaluate_scores_known_and_new_individuals(capsys, midpoint, scores):
     tiny_model_file(Path("model"), same_object=SCALE._replace(midpoint=midpoint))
     write_sightings(Path("herd"), {f"{n // 4}/{n}.png": n // 4 for n in range(48)})

@@ -95,3 +95,8 @@ def test_a_large_set_chooses_on_a_sample_that_keeps_mates_together(monkeypatch):
     truth = np.arange(1600) // 4
     assert len(silhouette.Sample.of(torch.from_numpy(sightings(truth))).rows) <= 512
     assert b_cubed(labelled(truth).labels, truth) > 0.95
+
+
+@pytest.mark.parametrize("truth", [[0, 0], [0, 1], [0, 0, 1], [0] * 9, [0, 1, 2, 2, 3, 4, 4, 4]])
+def test_a_scale_settles_a_handful_of_images(truth):
+    assert b_cubed(labelled(truth, scale=SameObjectScale(0.55, 25)).labels, np.array(truth)) == 1

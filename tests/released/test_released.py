@@ -9,8 +9,7 @@ from safetensors.numpy import load_file
 from support.runs import metrics
 
 from dist_reid import XQDA, Encoder, fit, load_config
-from dist_reid.inference.embedding_files import read_embeddings
-from dist_reid.models.storage import fingerprint
+from dist_reid.inference.sources import open_source
 from dist_reid.reporting.report import write_report
 
 
@@ -26,7 +25,7 @@ def original_config(release):
 
 def test_a_model_still_gives_its_embeddings_and_accepts_their_file(release):
     encoder = Encoder.load(release / "finished", device="cpu")
-    images, embeddings = read_embeddings(release / "embeddings.npz", fingerprint(encoder.network))
+    images, embeddings = open_source(release / "embeddings.npz", load_config(), encoder)
     files = [release / "images" / path for path in images.paths]
     np.testing.assert_allclose(encoder(files), embeddings, atol=1e-4)
 

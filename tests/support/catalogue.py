@@ -10,7 +10,7 @@ from support.image_trees import noise
 from dist_reid import cli
 from dist_reid.algorithms.same_object import SameObjectScale
 
-SCALE = SameObjectScale(0.9, 100)
+SCALE = SameObjectScale(0.97, 300, 0.8)
 
 
 def write_sightings(folder, objects):

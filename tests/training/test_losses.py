@@ -13,7 +13,8 @@ from dist_reid import register_loss
 
 @register_loss("apart")
 def apart(batch):
-    return (batch.embeddings @ batch.embeddings.T)[batch.labels[:, None] != batch.labels].exp().mean()
+    cosines = batch.embeddings @ batch.embeddings.T
+    return cosines[batch.labels[:, None] != batch.labels].exp().mean()
 """
 
 

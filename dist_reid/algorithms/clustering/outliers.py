@@ -1,19 +1,23 @@
-"""A use for outliers: most are hard views of a clustered object, which teach the most."""
+"""Second thoughts on what is an outlier, from the cosines that neighbourhoods ignore."""
 
 import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn import functional as F
 
+from dist_reid.algorithms.clustering.silhouette import least_cohesion
 from dist_reid.algorithms.memory import group_sums
 from dist_reid.algorithms.neighbors import Searcher
+from dist_reid.algorithms.same_object import STRANGERS, SameObjectScale
 
 _MARGIN = 1.2  # The nearest centre's cosine must be this many times the next one's,
 _LEAST_SHARE = 0.4  # and this share of its members', which a stranger's is not.
 
 
 def with_outliers_adopted(labels: np.ndarray, rows: Tensor, searcher: Searcher) -> np.ndarray:
-    """An outlier joins the cluster whose centre is clearly its nearest."""
+    """An outlier joins the cluster whose centre is clearly its nearest: hard views teach most."""
     outliers = np.flatnonzero(labels < 0)
     if labels.max() < 1 or not len(outliers):
         return labels
@@ -26,3 +30,32 @@ def with_outliers_adopted(labels: np.ndarray, rows: Tensor, searcher: Searcher) 
     adopted = labels.copy()
     adopted[outliers[clear]] = nearest[clear]
     return adopted
+
+
+def without_strangers(
+    labels: np.ndarray, features: np.ndarray, scale: SameObjectScale
+) -> np.ndarray:
+    """Clusters whose members are no more alike than strangers can be become outliers."""
+    if labels.max() < 0:
+        return labels
+    sizes, sums = np.bincount(labels[labels >= 0]), group_sums(features, labels)
+    # The squared length of a sum of unit rows is the sum of all their cosines.
+    cohesion = (np.einsum("kd,kd->k", sums, sums) - sizes) / (sizes * (sizes - 1)).clip(1)
+    kept = (sizes == 1) | (cohesion > least_cohesion(scale, sizes))
+    return np.where((labels >= 0) & kept[labels], kept.cumsum()[labels] - 1, -1)
+
+
+def with_outliers_paired(
+    labels: np.ndarray, rows: Tensor, scale: SameObjectScale, searcher: Searcher
+) -> np.ndarray:
+    """An outlier joins the nearest other one, if they are more likely one object than not."""
+    outliers = np.flatnonzero(labels < 0)
+    if (count := len(outliers)) < 2:
+        return labels
+    cosines, nearest = (x.numpy() for x in searcher(rows[outliers], 2, None, False))
+    first, place = np.nonzero(scale.log_odds(cosines, max(count, STRANGERS)) > 0)
+    links = coo_array((np.ones(len(first)), (first, nearest[first, place])), (count, count))
+    groups = connected_components(links, directed=False)[1]
+    paired, result = np.bincount(groups)[groups] > 1, labels.copy()
+    result[outliers[paired]] = labels.max() + 1 + np.unique(groups[paired], return_inverse=True)[1]
+    return result

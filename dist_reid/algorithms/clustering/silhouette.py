@@ -75,17 +75,5 @@ class Silhouette:
 
 def least_cohesion(scale: SameObjectScale, sizes: np.ndarray) -> np.ndarray:
     """The mean cosine that a cluster needs. Chance makes alike pairs, but not alike crowds."""
-    return scale.midpoint * (0.2 + 0.55 / np.sqrt((sizes - 1).clip(1)))
-
-
-def without_strangers(
-    labels: np.ndarray, features: np.ndarray, scale: SameObjectScale
-) -> np.ndarray:
-    """Clusters whose members are no more alike than strangers can be become outliers."""
-    if labels.max() < 0:
-        return labels
-    sizes, sums = np.bincount(labels[labels >= 0]), group_sums(features, labels)
-    # The squared length of a sum of unit rows is the sum of all their cosines.
-    cohesion = (np.einsum("kd,kd->k", sums, sums) - sizes) / (sizes * (sizes - 1)).clip(1)
-    kept = (sizes == 1) | (cohesion > least_cohesion(scale, sizes))
-    return np.where((labels >= 0) & kept[labels], kept.cumsum()[labels] - 1, -1)
+    share = 0.2 + 0.55 / np.sqrt((sizes - 1).clip(1))
+    return scale.unrelated + share * (scale.midpoint - scale.unrelated)
