@@ -9,7 +9,7 @@ import numpy as np
 
 from dist_reid.console import printable, progress, say
 from dist_reid.data.boxes.cutting import cut_boxes
-from dist_reid.data.boxes.folder import MANIFEST, CropFolder
+from dist_reid.data.boxes.folder import MANIFEST, CropFolder, filed_by_identity
 from dist_reid.data.boxes.frames import UNREADABLE
 from dist_reid.data.boxes.matching import match_boxes
 from dist_reid.data.boxes.recordings import Recording, find_recordings
@@ -59,8 +59,9 @@ def run_crop(
     folder.write_manifest(chosen, done)
     dropped += Counter({UNREADABLE: sum(int((~rows).sum()) for rows in done.values())})
 
+    is_camera = not filed_by_identity(chosen)
     for recording, kept in list(chosen.items())[:_SHOWN]:
-        say(_describe(recording, kept[done[recording]]))
+        say(_describe(recording, kept[done[recording]], is_camera))
     if len(chosen) > _SHOWN:
         say(f"... and {len(chosen) - _SHOWN:,} more recordings")
     say(f"Kept {total - dropped.total():,} of {total:,} boxes.{_reasons(dropped)}")
@@ -82,12 +83,12 @@ def _check_classes(found: dict[Recording, np.ndarray], rules: Rules) -> None:
         say(f"Cropping every class: {listed}. --class chooses among them.", "yellow")
 
 
-def _describe(recording: Recording, boxes: np.ndarray) -> str:
+def _describe(recording: Recording, boxes: np.ndarray, is_camera: bool) -> str:
     parts = [f"crops {len(boxes):,}"]
     for column, noun in ("track", "tracks"), ("identity", "identities"), ("camera", "cameras"):
         if labels := set(boxes[column]) - {""}:
             parts.append(f"{noun} {len(labels):,}")
-    if not any(boxes["camera"]):
+    if is_camera and not any(boxes["camera"]):
         parts.append(f"camera {printable(recording.camera)}")
     return f"{printable(recording.name)}: {', '.join(parts)}"
 

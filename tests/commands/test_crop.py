@@ -117,6 +117,18 @@ def test_photos_are_upright_keep_their_names_and_are_never_thinned(tmp_path, cro
     assert "1 in an unreadable frame" in said and "not found: north/IMG_3.JPG" in said
 
 
+@pytest.mark.parametrize(("names", "has_cameras"), [("aabb", False), ("abab", True)])
+def test_folders_of_one_individual_each_are_no_cameras(tmp_path, crop, names, has_cameras):
+    files = [f"{folder}/{number}.jpg" for folder in ("north", "south") for number in (1, 2)]
+    for folder in "north", "south":
+        write_frames(tmp_path / "photos" / folder, [1, 2], "{}.jpg")
+    rows = [f"{file},{name},20,30,40,50" for file, name in zip(files, names, strict=True)]
+    write(tmp_path / "list.csv", "\n".join(["path,identity,x,y,w,h", *rows]))
+    rows = manifest_rows(crop("photos", "list.csv"))
+    assert [row["identity"] for row in rows] == list(names)
+    assert ("camera" in rows[0]) == has_cameras
+
+
 def test_a_missing_or_damaged_frame_shifts_no_other(tmp_path, crop, capsys):
     frames = write_frames(tmp_path / "a", range(1, 9))
     (frames / "000003.jpg").unlink()

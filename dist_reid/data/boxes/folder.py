@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -59,9 +60,11 @@ class CropFolder:
         self, chosen: dict[Recording, np.ndarray], done: dict[Recording, np.ndarray]
     ) -> None:
         """List the boxes that are `done`, under the tracker's own track and frame numbers."""
-        cameras = {one: set(boxes["camera"]) for one, boxes in chosen.items()}
         header = ["path", "camera", "track", "frame", "recording", "identity"]
-        if all(one.name == one.camera and not any(named) for one, named in cameras.items()):
+        unnamed = not any(any(boxes["camera"]) for boxes in chosen.values())
+        if unnamed and filed_by_identity(chosen):
+            header.remove("camera")
+        elif unnamed and all(one.name == one.camera for one in chosen):
             header.remove("recording")
         if not any(any(boxes["identity"]) for boxes in chosen.values()):
             header.remove("identity")
@@ -92,6 +95,15 @@ class CropFolder:
         record = {"recordings": self._recordings, "manifests": sorted(self._manifests)}
         with atomic_write(self.path / RECORD_FILE) as partial:
             partial.write_text(json.dumps(record, indent=1))
+
+
+def filed_by_identity(chosen: dict[Recording, np.ndarray]) -> bool:
+    """Whether each folder or video is one individual's, and so is no camera."""
+    names: dict[str, set[str]] = defaultdict(set)
+    for recording, boxes in chosen.items():
+        names[recording.camera].update(boxes["identity"])
+    distinct = set().union(*names.values()) - {""}
+    return all(len(own) == 1 for own in names.values()) and 1 < len(names) == len(distinct)
 
 
 def _plan(recording: Recording, boxes: np.ndarray) -> str:
