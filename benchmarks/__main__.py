@@ -14,6 +14,7 @@ from benchmarks.runner import OURS, describe_cases, in_fresh_process, measure, s
 STAGES = [
     "search",
     "clustering",
+    "labelling",
     "ranking",
     "gpu_search",
     "training",

@@ -1,48 +1,39 @@
-"""Train on labelled images, and set each automatic eps beside the best one in hindsight.
+"""Train on labelled images, then set the automatic eps beside the best one in hindsight.
 
-It takes the arguments of `dist-reid train`, for one rank. ARI counts outliers as singletons.
+It takes the arguments of `dist-reid train`. ARI counts outliers as singletons.
 """
 
-import sys
-from unittest.mock import patch
+import argparse
 
 import numpy as np
-from dist_reid.training.monitor import Monitor
 
 from benchmarks.clustering import ari
-from dist_reid import cli
-from dist_reid.algorithms.clustering import EPS_SLACK, dbscan, jaccard_graph
-from dist_reid.algorithms.clustering.auto_eps import choose_eps
-from dist_reid.labelling import pipeline as pseudo_labels
+from dist_reid import Encoder, fit, load_config, pseudo_label
+from dist_reid.data.layouts import load_dataset
+from dist_reid.recipes import override
 
-FIXED = np.arange(0.1, 0.901, 0.025).round(3)
+FIXED = np.arange(0.2, 0.801, 0.025).round(3).tolist()
 
 
 def main() -> None:
-    latest = {}
-    describe = Monitor.describe
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.eps", description=__doc__)
+    parser.add_argument("-c", "--config", default="default")
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--out")
+    parser.add_argument("settings", nargs="*")
+    options = parser.parse_args()
+    config = load_config(options.config, [f"data.path={options.data}", *options.settings])
+    run, images = fit(config, options.out), load_dataset(config.data).train
+    rows = Encoder.load(run.folder, precision="auto")(images.files())
+    chosen = run.metrics[-1]["neighborhood"]
+    chosen["use_cameras"] = chosen.pop("cameras")
 
-    def choose(features, encoding, min_samples):
-        latest.update(encoding=encoding, min_samples=min_samples)
-        return choose_eps(features, encoding, min_samples)
+    def score(eps: float | str) -> float:
+        fixed = override(config, {"clustering": chosen | {"eps": eps}})
+        return ari(images.identities, pseudo_label(rows, cameras=images.cameras, config=fixed))
 
-    def compare(monitor, found, features, previous, epoch):
-        identities = monitor._truth.labelled_store.images.identities
-        graph = jaccard_graph(latest["encoding"], FIXED[-1] + EPS_SLACK)
-        best, eps = max(
-            (ari(identities, dbscan(graph, eps + EPS_SLACK, latest["min_samples"])), eps)
-            for eps in FIXED
-        )
-        ours = ari(identities, found.labels)
-        print(f"| {epoch} | {found.eps} | {ours:.3f} | {eps} | {best:.3f} |", flush=True)
-        return describe(monitor, found, features, previous, epoch)
-
-    print("| Epoch | Automatic eps | ARI | Best eps | ARI |\n|---|---|---|---|---|")
-    with (
-        patch.object(pseudo_labels, "choose_eps", choose),
-        patch.object(Monitor, "describe", compare),
-    ):
-        cli.main(["train", "--ranks", "1", *sys.argv[1:]])
+    best, eps = max((score(eps), eps) for eps in FIXED)
+    print(f"ARI {score('auto'):.3f} with the automatic eps, and {best:.3f} with the best, {eps}")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,9 @@ clustering:
   use_cameras: auto
   standardize: true
   camera_penalty: 0.15
+  adopt_outliers: true
   mirror: false
+losses: {stripes: 2}
 memory: {proxy_weight: 1}
 # The teacher's average does the work of a decaying rate.
 train: {learning_rate: 6e-5, reference_batch_size: 256, warmup: 0.05, teacher_momentum: 0.995}

@@ -22,6 +22,7 @@ MAX_EXACT_ROWS = 50_000
 _HARDEST_PROXIES = 50
 _SAMPLED_ROWS = 8192
 _MAX_OWN_PROXIES = 512
+_SAMPLED_FOR_PARTS, _PART_TEMPERATURE, _SMOOTHING = 2048, 0.07, 0.1
 
 
 def memory_state(bank: Tensor) -> State:
@@ -74,6 +75,23 @@ class ClusterMemory:
         listed = torch.cat([labels[:, None], self.shortlists.find(rows, labels, everyone)], dim=1)
         logits = torch.cat([self._logits(rows, listed), self._of_the_rest(rows, listed)], dim=1)
         return F.cross_entropy(logits, torch.zeros_like(labels))
+
+    def part_loss(self, embeddings: Array, labels: Any, parts: int) -> Tensor:
+        """The same for each part of the embeddings alone, against its own row and a sample.
+
+        One part often cannot tell a cluster from the next, so the labels are smoothed.
+        """
+        rows, labels = self._batch(embeddings, labels)
+        step = -(-len(self.bank) // _SAMPLED_FOR_PARTS)
+        rows, own, others = (
+            F.normalize(x.float().unflatten(1, (parts, -1)), dim=2).transpose(0, 1)
+            for x in (rows, self.bank[labels], self.bank[::step])
+        )  # each [parts, rows, width / parts]
+        is_own = labels[:, None] == torch.arange(0, len(self.bank), step, device=labels.device)
+        cosines = torch.cat([(rows * own).sum(dim=2, keepdim=True), rows @ others.mT], dim=2)
+        logits = cosines / _PART_TEMPERATURE
+        total = logits.masked_fill(F.pad(is_own, (1, 0)), -torch.inf).logsumexp(dim=2)
+        return (total - logits[:, :, 0].lerp(logits[:, :, 1:].mean(dim=2), _SMOOTHING)).mean()
 
     @torch.no_grad()
     def update(self, embeddings: Array, labels: Any) -> None:

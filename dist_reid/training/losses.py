@@ -22,6 +22,8 @@ class LossInput(NamedTuple):
     proxy_labels: Tensor | None
     """[images]: each one's row in `proxies.bank`, if there are camera proxies."""
     proxies: ClusterMemory | None
+    parts: int
+    """How many equal parts an embedding has: the whole image's, then each stripe's."""
 
 
 Loss = Callable[[LossInput], Tensor]
@@ -63,7 +65,8 @@ def loss_weights(config: Config, *, has_cameras: bool) -> dict[str, float]:
             " module registers it, add plugins=FILE.py."
         )
     weights = {"cluster": 1, "proxy": config.memory.proxy_weight} | config.losses
-    weights = {name: x for name, x in weights.items() if x and (has_cameras or name != "proxy")}
+    possible = {"proxy": has_cameras, "stripes": config.model.stripes > 0}
+    weights = {name: x for name, x in weights.items() if x and possible.get(name, True)}
     if not weights:
         raise UserError("Every loss term has the weight 0. Set losses.cluster=1.")
     return weights
@@ -78,3 +81,8 @@ def cluster_loss(batch: LossInput) -> Tensor:
 def proxy_loss(batch: LossInput) -> Tensor:
     assert batch.proxies
     return batch.proxies.loss(batch.embeddings, batch.proxy_labels)
+
+
+@register_loss("stripes", per_image=True)
+def stripes_loss(batch: LossInput) -> Tensor:
+    return batch.memory.part_loss(batch.embeddings, batch.labels, batch.parts)

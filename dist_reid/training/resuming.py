@@ -29,6 +29,7 @@ FREE_SETTINGS = (
 # What the bundled recipes set in release 0.1.0, and what they set now.
 _CHANGED_SINCE_FIRST_RELEASE = {
     "augmentation.light": (False, "auto"),
+    "clustering.adopt_outliers": (False, True),
     "clustering.k1": (30, "auto"),
     "clustering.k2": (6, "auto"),
     "clustering.min_samples": (4, "auto"),
@@ -47,9 +48,10 @@ def with_stored_settings(config: Config, stored: dict[str, Any], *, first_releas
     kept += ["data.answers"] * (config.data.answers is None)
     if first_release:
         kept += ["train.reference_batch_size"]
+        now.pop("losses.stripes", None)
         changed = _CHANGED_SINCE_FIRST_RELEASE.items()
         kept += [key for key, pair in changed if (before.get(key), now.get(key)) == pair]
-    return override(config, now | {key: before[key] for key in kept})
+    return override(Config(), now | {key: before[key] for key in kept})
 
 
 def weights_fingerprint(weights: str | None) -> str | None:

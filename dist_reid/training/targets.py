@@ -27,11 +27,11 @@ class Targets:
     rows: Tensor
     """[memories, images]: each image's row in each memory."""
 
-    def loss_input(self, embeddings: Tensor, indices: Tensor) -> LossInput:
+    def loss_input(self, embeddings: Tensor, indices: Tensor, parts: int) -> LossInput:
         rows, (memory, *proxies) = self.rows[:, indices], self.memories
         if proxies:
-            return LossInput(embeddings, rows[0], memory, rows[1], proxies[0])
-        return LossInput(embeddings, rows[0], memory, None, None)
+            return LossInput(embeddings, rows[0], memory, rows[1], proxies[0], parts)
+        return LossInput(embeddings, rows[0], memory, None, None, parts)
 
     def update(self, embeddings: Tensor, indices: Tensor) -> None:
         for memory, rows in zip(self.memories, self.rows[:, indices], strict=True):

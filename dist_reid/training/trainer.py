@@ -76,13 +76,14 @@ class Trainer:
             self.network.train()
         embeddings = self.engine.forward(batch.pixels, batch.drop_path_scales)
         everyones = self.world.gather_batch(embeddings, len(batch.indices))
-        mine = targets.loss_input(embeddings, self.world.slice_of(batch.indices))
+        parts = 1 + self.network.spec.stripes
+        mine = targets.loss_input(embeddings, self.world.slice_of(batch.indices), parts)
         # DeepSpeed averages the ranks' gradients, so a longer slice must weigh more.
         share = len(embeddings) * self.world.size / len(batch.indices)
         terms = [
             term.loss(mine) * share
             if term.per_image
-            else term.loss(targets.loss_input(everyones, batch.indices))
+            else term.loss(targets.loss_input(everyones, batch.indices, parts))
             for term in map(TERMS.__getitem__, self.loss_weights)
         ]
         weighted = zip(self.loss_weights.values(), terms, strict=True)

@@ -95,3 +95,14 @@ def test_bad_settings_are_named(setting):
 def test_labels_outside_the_bank_are_refused(label):
     with pytest.raises(UserError, match="from 0 to 2"):
         ClusterMemory(rows(3, 0)).update(rows(1, 1), [label])
+
+
+def test_the_part_loss_is_each_parts_smoothed_cross_entropy():
+    generator = torch.manual_seed(0)
+    bank, rows = (torch.randn(count, 12, generator=generator) for count in (9, 20))
+    labels, unit = torch.arange(20) % 9, torch.nn.functional.normalize
+    expected = [
+        torch.nn.functional.cross_entropy(unit(x) @ unit(y).T / 0.07, labels, label_smoothing=0.1)
+        for x, y in zip(rows.chunk(3, dim=1), bank.chunk(3, dim=1), strict=True)
+    ]
+    torch.testing.assert_close(ClusterMemory(bank).part_loss(rows, labels, 3), sum(expected) / 3)

@@ -1,0 +1,99 @@
+"""An epoch's whole labelling under the `default` recipe, its automatic choices included.
+
+It runs from the backbone's 1,920-wide rows to the labels and the memories' starting rows.
+"""
+
+from functools import partial
+from time import perf_counter
+
+import numpy as np
+
+from benchmarks import inputs
+from benchmarks.measure import Case
+
+
+def cases() -> list[Case]:
+    sizes = {10_000: "small", 100_000: "large"}
+    epochs = [
+        Case(
+            "labelling",
+            f"generated {count:,} x 1,920, {name}",
+            partial(_epoch, count, *how),
+            size=size,
+        )
+        for count, size in sizes.items()
+        for name, *how in [
+            ("first epoch", True, True),
+            ("choosing", False, True),
+            ("usual epoch", False, False),
+        ]
+    ]
+    known = [
+        Case(
+            "labelling",
+            f"generated {count:,} x 128, known pairs",
+            partial(_known, count),
+            size=size,
+        )
+        for count, size in {20_000: "small", 200_000: "large", 1_000_000: "huge"}.items()
+    ]
+    return epochs + known
+
+
+def _epoch(count: int, first: bool, choosing: bool):
+    import torch
+
+    from dist_reid import load_config
+    from dist_reid.algorithms.neighbors import Searcher
+    from dist_reid.algorithms.whitening import standardize_
+    from dist_reid.labelling.known import Known
+    from dist_reid.labelling.neighborhood import Neighborhood
+    from dist_reid.labelling.pipeline import assign_labels
+    from dist_reid.labelling.whitened import whitened_rows
+    from dist_reid.training.targets import starting_state
+
+    config, searcher = load_config(), Searcher(torch.device("cpu"))
+    kept = None if choosing else Neighborhood(30, 6, 4, True)
+
+    def label(given: inputs.Embeddings) -> dict[str, float]:
+        features, known = torch.from_numpy(given.rows), Known(given.cameras)
+        rows = whitened_rows(features, None if first else given.identities, known, config, searcher)
+        labels = assign_labels(rows, known, config, searcher, neighborhood=kept).labels
+        starting_state(labels, standardize_(features), given.cameras)
+        return {"clusters": labels.max() + 1, "outliers": (labels < 0).sum()}
+
+    label(inputs.generated(500, 1920))
+    return partial(label, inputs.generated(count, 1920))
+
+
+def _known(count: int):
+    """Labelling with nothing known, then with a tenth as many answers as rows, then questions."""
+    import torch
+
+    from dist_reid import load_config
+    from dist_reid.algorithms.neighbors import Searcher
+    from dist_reid.labelling.known import Answer, Known
+    from dist_reid.labelling.pipeline import assign_labels
+    from dist_reid.labelling.questions import choose_questions
+
+    config, searcher = load_config(), Searcher(torch.device("cpu"))
+    given, rng = inputs.generated(count, 128), np.random.default_rng(0)
+    # Half are of neighbours in this order, and so mostly yes. One answer in 20 is wrong.
+    order = np.argsort(given.identities)
+    a = rng.integers(count - 1, size=count // 10)
+    a, b = order[a], order[np.where(a % 2, a + 1, rng.integers(count, size=len(a)))]
+    same = (given.identities[a] == given.identities[b]) != (rng.random(len(a)) < 0.05)
+    answers = tuple(map(Answer, a.tolist(), b.tolist(), same.tolist()))
+    rows = torch.from_numpy(given.rows)
+    assign_labels(rows[:500], Known(given.cameras[:500]), config, searcher)
+
+    def work() -> dict[str, float]:
+        times, known = [perf_counter()], Known(given.cameras, answers=answers)
+        for one in Known(given.cameras), known:
+            found = assign_labels(rows, one, config, searcher)
+            times.append(perf_counter())
+        choose_questions(given.rows, found, known, 200)
+        seconds = np.diff([*times, perf_counter()])
+        return dict(zip(["nothing known s", "with answers s", "questions s"], seconds, strict=True))
+
+    return work
