@@ -74,20 +74,24 @@ def _load(model: Path, settings: list[str]) -> Network:
 
 
 def _midpoint(network: Network, model: Path) -> float:
-    if network.spec.same_object is None:
+    scale = network.spec.same_object
+    if scale is None or scale.midpoint >= 1:  # Then not even a copy would match.
         raise UserError(
             f"{model} does not know which cosines mean the same object, and a tracker needs that."
-            " Fit it on your crops, without training, and export the new run:\n  dist-reid train"
-            f" --data CROPS --out NEW {shlex.quote(f'model.weights={model}')} train.epochs=0"
+            " Train it on your crops, and export the new run. For a model that is trained already,"
+            " add train.epochs=0.\n"
+            f"  dist-reid train --data CROPS --out NEW {shlex.quote(f'model.weights={model}')}"
         )
-    return network.spec.same_object.midpoint
+    return scale.midpoint
 
 
 def _set_up_tracker(name: str, out: Path, adapted: Adapted, midpoint: float) -> None:
     tracker = TRACKERS[name]
     even_odds = max(midpoint, tracker.threshold)
     say(f"  a match is as likely as not at a cosine of {even_odds:.2f}")
-    if round(even_odds, 2) > tracker.threshold:
+    if name == "boxmot":  # Its class has another default than its configuration file.
+        say(f"Next: BotSort(reid_weights={str(out)!r}, {tracker.setting(even_odds)})")
+    elif name == "deepstream" and round(even_odds, 2) > tracker.threshold:
         say(f"That is above the tracker's default: use {tracker.setting(even_odds)}", "yellow")
     config = tracker_config(name, out, adapted.network.spec.input_size, adapted.width, even_odds)
     if config is None:

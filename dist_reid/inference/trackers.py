@@ -27,7 +27,7 @@ class Tracker:
 
 PIXELS = Convention("RGB from 0 to 255")
 
-# BoxMOT 25.0 and Ultralytics 8.4, for BoT-SORT; DeepStream's documented default.
+# The botsort.yaml of BoxMOT 25.0 and of Ultralytics 8.4; DeepStream's documented default.
 TRACKERS = {
     "boxmot": Tracker(
         Convention(
@@ -36,7 +36,7 @@ TRACKERS = {
             std=(255 * 0.229, 255 * 0.224, 255 * 0.225),
         ),
         threshold=0.38,
-        setting=lambda cosine: f"appearance_thresh: {1 - cosine:.2f}",
+        setting=lambda cosine: f"appearance_thresh={1 - cosine:.2f}",
     ),
     "ultralytics": Tracker(
         Convention("RGB from 0 to 1", std=(255, 255, 255)),
@@ -73,7 +73,8 @@ def tracker_config(
             "with_reid": True,
             "model": str(model.absolute()),
             "appearance_thresh": round((1 + threshold) / 2, 2),
-            "proximity_thresh": 0.5,
+            # At its default of 0.5, appearance decides little that overlap has not decided.
+            "proximity_thresh": 0.2,
             "track_high_thresh": 0.25,
             "track_low_thresh": 0.1,
             "new_track_thresh": 0.25,

@@ -124,9 +124,9 @@ def test_folders_of_one_individual_each_are_no_cameras(tmp_path, crop, names, ha
         write_frames(tmp_path / "photos" / folder, [1, 2], "{}.jpg")
     rows = [f"{file},{name},20,30,40,50" for file, name in zip(files, names, strict=True)]
     write(tmp_path / "list.csv", "\n".join(["path,identity,x,y,w,h", *rows]))
-    rows = manifest_rows(crop("photos", "list.csv"))
-    assert [row["identity"] for row in rows] == list(names)
-    assert ("camera" in rows[0]) == has_cameras
+    images = load_dataset(DataConfig(path=str(crop("photos", "list.csv")), held_out=0)).train
+    assert images.text("identity") == list(names)
+    assert (images.cameras is not None) == has_cameras
 
 
 def test_a_missing_or_damaged_frame_shifts_no_other(tmp_path, crop, capsys):

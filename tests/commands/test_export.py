@@ -77,16 +77,24 @@ def test_a_trackers_settings_are_renewed_unless_edited(tmp_path, capsys, monkeyp
     run_export(model, out, [], tracker="ultralytics")
     assert config.read_text() == edited and f"Keeping {config}" in capsys.readouterr().err
     run_export(model, out, [], tracker="boxmot")
-    assert "use appearance_thresh: 0.10" in capsys.readouterr().err
+    assert "appearance_thresh=0.10)" in capsys.readouterr().err
     run_export(model, out, [])
     said = capsys.readouterr().err
     assert "RGB from 0 to 255" in said and "--for boxmot|ultralytics|deepstream" in said
 
 
 @pytest.mark.parametrize(
-    ("tracker", "message"), [("boxmot", "train.epochs=0"), ("sort", "takes boxmot, ultralytics")]
+    ("tracker", "scale", "message"),
+    [
+        ("boxmot", None, "Train it"),
+        ("boxmot", (1.2, 5), "Train it"),
+        ("sort", None, "takes boxmot"),
+    ],
 )
-def test_a_model_without_a_scale_and_an_unknown_tracker_are_refused(tmp_path, tracker, message):
+def test_a_model_without_a_scale_and_an_unknown_tracker_are_refused(
+    tmp_path, tracker, scale, message
+):
+    model = tiny_model_file(tmp_path / "model", same_object=scale)
     with pytest.raises(UserError, match=message):
-        run_export(tiny_model_file(tmp_path / "model"), tmp_path / "a.onnx", [], tracker=tracker)
+        run_export(model, tmp_path / "a.onnx", [], tracker=tracker)
     assert not (tmp_path / "a.onnx").exists()

@@ -61,10 +61,9 @@ class CropFolder:
     ) -> None:
         """List the boxes that are `done`, under the tracker's own track and frame numbers."""
         header = ["path", "camera", "track", "frame", "recording", "identity"]
-        unnamed = not any(any(boxes["camera"]) for boxes in chosen.values())
-        if unnamed and filed_by_identity(chosen):
-            header.remove("camera")
-        elif unnamed and all(one.name == one.camera for one in chosen):
+        is_camera = not filed_by_identity(chosen)
+        named = any(any(boxes["camera"]) for boxes in chosen.values())
+        if is_camera and not named and all(one.name == one.camera for one in chosen):
             header.remove("recording")
         if not any(any(boxes["identity"]) for boxes in chosen.values()):
             header.remove("identity")
@@ -76,7 +75,7 @@ class CropFolder:
                     box = boxes[row]
                     cells = {
                         "path": f"{one.name}/{names[row]}",
-                        "camera": box["camera"] or one.camera,
+                        "camera": box["camera"] or (one.camera if is_camera else ""),
                         "recording": one.name,
                         "track": box["track"],
                         "frame": int(box["frame"]),
