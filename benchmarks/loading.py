@@ -42,13 +42,13 @@ def _ours(size: tuple[int, int], cached: bool):
     from dist_reid.data.augmentation import AugmentationParams, augment, draw_augmentation
     from dist_reid.data.store import open_store
     from dist_reid.inference.devices import keep_freed_memory
-    from dist_reid.training.trainer import starting_network
+    from dist_reid.models.start import starting_network
 
     store = open_store(_images(), size, cache_gb=8, skip_unreadable=False)
     store = store if cached else replace(store, pixels=None)
     rng, fill = np.random.default_rng(0), torch.full([3], 128, dtype=torch.uint8)
     tiny = ["model.input_size={}x{}".format(*size)]
-    network = starting_network(load_config("demo", tiny))
+    network = starting_network(load_config("demo", tiny), size)
     keep_freed_memory()  # as training does
 
     def load() -> None:

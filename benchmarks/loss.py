@@ -26,7 +26,9 @@ def cases() -> list[Case]:
             f"{name}, batches of {STEPS[device][0]}",
             partial(_losses, *counts, device),
             {"a ViT-S step, small memory": partial(step, *STEPS[device], device)}
-            | ({"exact": partial(_losses, *counts, device, exact=True)} if size == "usual" else {}),
+            | (
+                {"exact": partial(_losses, *counts, device, exact=True)} if counts[2] == 500 else {}
+            ),
             size,
             device,
         )

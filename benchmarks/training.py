@@ -60,10 +60,11 @@ def training_steps(backbone: str, size: tuple[int, int], batch: int, steps: int,
 
     from dist_reid import load_config
     from dist_reid.launch.local import Task
+    from dist_reid.models.start import starting_network
     from dist_reid.training.batches import epoch_batches
     from dist_reid.training.plan import Plan
     from dist_reid.training.targets import restore_targets, starting_state
-    from dist_reid.training.trainer import Trainer, starting_network
+    from dist_reid.training.trainer import Trainer
 
     model = {"backbone": backbone, "weights": "random", "input_size": size}
     train = {"precision": "bf16", "compile": device == "cuda"}
@@ -71,7 +72,7 @@ def training_steps(backbone: str, size: tuple[int, int], batch: int, steps: int,
     folder = Path(_held.enter_context(TemporaryDirectory()))
     world = _held.enter_context(Task(print, (), device, 1, folder, False).join(0))
     plan = Plan(50, steps, batch)
-    trainer = Trainer(starting_network(config), config, plan, world, None, {"cluster": 1})
+    trainer = Trainer(starting_network(config, size), config, plan, world, None, {"cluster": 1})
     images, labels = generated_images(IMAGES, size), np.arange(IMAGES) % CLUSTERS
     features = torch.randn(IMAGES, trainer.network.full_width)
     targets = restore_targets(starting_state(labels, features, None), config.memory, world)

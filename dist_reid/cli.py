@@ -154,7 +154,8 @@ def search(
     html: Annotated[Path | None, Option(metavar="FILE", help="A page of the matches.")] = None,
 ) -> None:
     """Find each query's nearest images in a gallery."""
-    from dist_reid.commands.search import run_search
+    with _quick_imports():
+        from dist_reid.commands.search import run_search
 
     run_search(model, gallery, query, settings or [], top=top, as_json=as_json, html=html)
 
@@ -184,7 +185,8 @@ def review(
     count: Annotated[int, Option(min=1, metavar="N", help="How many questions.")] = 200,
 ) -> None:
     """Ask the questions whose answers would improve the model most."""
-    from dist_reid.commands.review import run_review
+    with _quick_imports():
+        from dist_reid.commands.review import run_review
 
     run_review(model, images, out, settings or [], count=count)
 
@@ -200,7 +202,8 @@ def identify(
     settings: Settings = None,
 ) -> None:
     """Name each image as a known identity or a new one, with a probability."""
-    from dist_reid.commands.identify import run_identify
+    with _quick_imports():
+        from dist_reid.commands.identify import run_identify
 
     run_identify(model, gallery, query, out, settings or [])
 
@@ -218,7 +221,8 @@ def export(
     ] = False,
 ) -> None:
     """Write a model as ONNX, with its normalisation inside."""
-    from dist_reid.commands.export import run_export
+    with _quick_imports():
+        from dist_reid.commands.export import run_export
 
     run_export(model, out, settings or [], tracker=tracker, single_pass=single_pass)
 
@@ -293,3 +297,17 @@ def _config_for(path: str, settings: list[str] | None) -> "Config":
     from dist_reid.recipes import load_config
 
     return load_config("default", [f"data.path={path}", *(settings or [])])
+
+
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Keep the garbage collector off the many objects that torch and timm make, for good.
+
+    Its passes over them, during the imports and at exit, would take a third of a short command.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

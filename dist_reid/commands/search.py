@@ -15,6 +15,7 @@ from dist_reid.commands.outputs import check_output
 from dist_reid.console import printable, say
 from dist_reid.data.sets import ImageSet
 from dist_reid.errors import UserError
+from dist_reid.inference.devices import keep_freed_memory
 from dist_reid.inference.encoder import Encoder, read_settings
 from dist_reid.inference.sources import embed_source, open_source
 from dist_reid.ops.search import check_backend
@@ -38,6 +39,7 @@ def run_search(
     top, config = check_count(top, "--top"), read_settings(settings)
     if html:
         check_output(html, ".html", model, gallery, query)
+    keep_freed_memory()  # The gallery then takes the pages that loading the model leaves.
     encoder = Encoder.load(model, settings)
     check_backend(config.clustering.backend, encoder.device)
     # Both are opened before either is embedded, so that a mistake costs no time.
