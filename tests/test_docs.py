@@ -29,7 +29,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 SETTINGS_PAGE = ROOT / "docs" / "settings.md"
 TABLE_MARK = "from dist_reid/config.py. -->\n"
-ONLY_PARSED = {"accuracy.md", "cluster.md", "kernel.md", "performance.md"}
+ONLY_PARSED = {"accuracy.md", "cluster.md", "kernel.md", "performance.md", "video.md"}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 
 RELEASED = sorted(ROOT.glob("tests/released/*/manual/*.md"))
@@ -156,8 +156,6 @@ def test_commands_parse(page, monkeypatch):
             parse_ours(words[1], words[2:])
         elif any(launched):
             parse_ours("train", words[launched.index(True) + 1 :])
-        elif words[:3] == ["python", "-m", "benchmarks.eps"]:
-            parse_ours("train", words[3:])
         elif words[:2] == ["python", "-m"] and words[2].startswith("benchmarks"):
             parse_benchmark(words[2], words[3:], monkeypatch)
 
@@ -192,6 +190,7 @@ def workspace(tmp_path_factory):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(demo_manifest().parent / row["path"], folder / name)
     tiny_model_file(folder / "luperson.pth")
+    (folder / "answers.csv").write_text("a,b,same\nunknown/0.jpg,unknown/2.jpg,yes\n")
 
     def fit_briefly(config, *arguments, **options):
         demo = load_config("demo")
@@ -214,6 +213,10 @@ def file_names(number, row):
     split = {"train": "bounding_box_train", "query": "query", "gallery": "bounding_box_test"}
     yield f"market1501/{split[row['split']]}/{identity:04}_c{camera}s1_{number:06}_00.jpg"
     yield f"my-crops/{identity}/{number}.jpg"
+    if row["split"] == "train":
+        yield f"herd/{identity if number % 2 else 'unknown'}/{number}.jpg"
+    else:
+        yield f"{'monday' if row['split'] == 'query' else 'tuesday'}/{number}.jpg"
     yield f"crops/{'ab'[number] if number < 2 else number}.jpg"
     if row["split"] == "train" and number % 3 == 0:
         yield f"cuhk01/campus/{identity:04}{camera:03}.png"
@@ -246,9 +249,15 @@ def given_names(page):
 @each_page_ever
 def test_examples_run(page, workspace, monkeypatch):
     monkeypatch.chdir(workspace)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")  # The skinny package has no database.
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (workspace / "mlruns").as_uri())
     names, runs = given_names(page), page.name not in ONLY_PARSED
     for block in tokens(page, "fence", "code_block"):
-        if block.info == "python":
+        if block.info == "python" and (file := re.match(r"# (\S+\.py)\n", block.content)):
+            assert block.content.count("\n") < 30
+            Path(file[1]).write_text(block.content)
+        elif block.info == "python":
             code = compile(block.content, page.name, "exec")
             if runs:
                 exec(code, names)
