@@ -1,7 +1,10 @@
 """The command line. Each command imports its job when it runs, so that `--help` is instant."""
 
+import gc
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
