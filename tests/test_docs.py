@@ -127,7 +127,13 @@ def anchors(page):
 
 @each_page
 def test_the_settings_files_and_signatures_named_exist(page):
-    known = {*settings_of(Config()), "model.options", "model.safetensors", "model.onnx"}
+    known = {
+        *settings_of(Config()),
+        *settings_of(load_config()),
+        "model.options",
+        "model.safetensors",
+        "model.onnx",
+    }
     for span in (token.content for token in tokens(page, "code_inline")):
         named = re.fullmatch(r"(\w+)\.\w+(=.*)?", span)
         if named and (named[2] or named[1] in Config.model_fields):
