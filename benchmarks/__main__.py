@@ -22,6 +22,7 @@ STAGES = [
     "epoch",
     "loading",
     "embedding",
+    "commands",
     "cropping",
     "xqda",
 ]

@@ -33,13 +33,13 @@ def generated(count: int, width: int = 384, *, per_identity: int = 25) -> Embedd
     for start in range(0, count, 4096):  # in blocks, so that the input sets no memory peak
         part = slice(start, start + 4096)
         noise = 1.4 * random.standard_normal(rows[part].shape, np.float32)
-        rows[part] = _unit((centers[identities[part]] + looks[cameras[part]] + noise) @ mixing)
+        rows[part] = unit((centers[identities[part]] + looks[cameras[part]] + noise) @ mixing)
     return Embeddings(rows, identities, cameras)
 
 
 def isotropic(count: int, width: int = 384) -> np.ndarray:
     """Rows without structure: the most pairs lie near the k-th best, the worst case for margins."""
-    return _unit(np.random.default_rng(0).standard_normal((count, width), np.float32))
+    return unit(np.random.default_rng(0).standard_normal((count, width), np.float32))
 
 
 def with_hub(count: int, copies: int, noise: float) -> np.ndarray:
@@ -47,7 +47,7 @@ def with_hub(count: int, copies: int, noise: float) -> np.ndarray:
     random = np.random.default_rng(1)
     rows = generated(count).rows
     moves = noise * random.random((copies, 1), np.float32) * isotropic(copies)
-    rows[random.permutation(count)[:copies]] = _unit(rows[0] + moves)
+    rows[random.permutation(count)[:copies]] = unit(rows[0] + moves)
     return rows
 
 
@@ -59,7 +59,7 @@ def market_folder() -> Path:
 
 def real_rows(file: Path | None) -> np.ndarray:
     """The first 32,621 rows, which is the size of MSMT17's training set."""
-    return _unit(_read(file, "embeddings")[:32_621])
+    return unit(_read(file, "embeddings")[:32_621])
 
 
 def market_split(file: Path | None, split: str) -> Embeddings:
@@ -73,7 +73,7 @@ def market_split(file: Path | None, split: str) -> Embeddings:
     if not labels:
         raise Unavailable(f"{file} has no images of Market-1501's {split}")
     identities, cameras = np.array(list(labels.values())).astype(np.int64).T
-    return Embeddings(_unit(_read(file, "embeddings")[list(labels)]), identities, cameras)
+    return Embeddings(unit(_read(file, "embeddings")[list(labels)]), identities, cameras)
 
 
 def _read(file: Path | None, name: str) -> np.ndarray:
@@ -83,5 +83,5 @@ def _read(file: Path | None, name: str) -> np.ndarray:
         return arrays[name]
 
 
-def _unit(rows: np.ndarray) -> np.ndarray:
+def unit(rows: np.ndarray) -> np.ndarray:
     return np.float32(rows / np.linalg.norm(rows, axis=1, keepdims=True))
