@@ -71,6 +71,8 @@ def _codes(
     values = as_labels(labels, name, count)
     distinct, codes = np.unique(values, return_inverse=True)
     known = ~np.isin(distinct.astype(str), ["-1", "-1.0", "", "None", "nan"])[codes]
+    if name == "frames" and values.dtype.kind == "U":  # "2" is before "10"
+        codes = np.char.str_len(distinct).argsort(kind="stable").argsort()[codes]
     if within is not None:
         codes = within * len(distinct) + codes
     codes[known] = np.unique(codes[known], return_inverse=True)[1]

@@ -27,7 +27,7 @@ from dist_reid.config import ClusteringConfig, Config
 from dist_reid.labelling.cameras import camera_neighbors, standardize_by_camera, usable_cameras
 from dist_reid.labelling.known import Known
 from dist_reid.labelling.neighborhood import Neighborhood, candidates, choose_neighborhood
-from dist_reid.labelling.tracks import rows_and_constraints
+from dist_reid.labelling.tracks import rows_and_constraints, strangers_limit
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,8 @@ def _respecting(
     min_samples: int,
 ) -> np.ndarray:
     """Each image's label, from the rows' labels and what is known."""
-    objects = constrain(labels, rows.numpy(), lists.numpy(), constraints)
+    limit = strangers_limit(rows.numpy(), row_of, known.frames)
+    objects = constrain(labels, rows.numpy(), lists.numpy(), constraints, limit)
     # Alone, a long track or a name is still a cluster.
     kept = (np.bincount(objects)[objects] > 1) | (np.bincount(row_of) >= min_samples)
     if known.names is not None:

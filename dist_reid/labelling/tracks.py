@@ -16,6 +16,8 @@ from dist_reid.labelling.known import Known, KnownPairs
 _SWAP_SHARE = 0.3
 _WINDOW, _SHORTEST_PIECE = 5, 2  # images
 _DEVIATIONS = 3  # A drop that noise could explain is no evidence.
+_STRANGERS_QUANTILE = 0.95
+_FEWEST_PAIRS, _MOST_PAIRS = 20, 4096
 
 
 class _Likeness(NamedTuple):
@@ -42,6 +44,21 @@ def rows_and_constraints(features: np.ndarray, known: Known) -> tuple[np.ndarray
         frames = csr_array(entries, (count, known.frames.max() + 1))
         apart = hstack([apart, frames], format="csr")
     return row_of, Constraints(groups, group_sums(apart, row_of))
+
+
+def strangers_limit(rows: np.ndarray, row_of: np.ndarray, frames: np.ndarray | None) -> float:
+    """A cosine that few strangers reach, from the rows that share a frame. -inf if too few do."""
+    if frames is None:
+        return -np.inf
+    rng = np.random.default_rng(0)
+    images = np.lexsort((rng.random(len(frames)), frames))
+    images = images[frames[images] >= 0]
+    pairs = np.stack([row_of[images[:-1]], row_of[images[1:]]], axis=1)
+    pairs = pairs[(np.diff(frames[images]) == 0) & (pairs[:, 0] != pairs[:, 1])]
+    first, second = rng.permutation(np.unique(np.sort(pairs), axis=0))[:_MOST_PAIRS].T
+    if len(first) < _FEWEST_PAIRS:
+        return -np.inf
+    return float(np.quantile(_dots(rows[first], rows[second]), _STRANGERS_QUANTILE))
 
 
 def _pieces(

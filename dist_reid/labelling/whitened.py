@@ -12,6 +12,8 @@ from dist_reid.labelling.pipeline import assign_labels
 
 _FIRST_ROUNDS = 3  # of whitening and clustering, before any labels exist
 _MANY_CLUSTERS = 100  # fewer may well be views, such as faces and ears, and not objects
+# Footage has few objects in many frames, so a whitening by labels alone learns each wrong join.
+_SHARE_FOR_FOOTAGE = 0.5
 
 
 def whitened_rows(
@@ -20,7 +22,7 @@ def whitened_rows(
     """The rows to cluster, whitened by the previous epoch's labels."""
     if previous is None:
         previous = _first_labels(features, known, config, searcher)
-    return _fit(features, previous, config.model).of_many(features, searcher.device)
+    return _refitted(features, previous, known, config, searcher)
 
 
 def model_whitening(features: Tensor, labels: np.ndarray, settings: ModelConfig) -> Whitening:
@@ -37,10 +39,17 @@ def _first_labels(features: Tensor, known: Known, config: Config, searcher: Sear
         features, rows, known = features[sample], rows[sample], known.subset(sample)
     found = assign_labels(rows, known, config, searcher)
     for _ in range(_FIRST_ROUNDS - 1):
-        rows = _fit(features, found.labels, config.model).of_many(features, searcher.device)
+        rows = _refitted(features, found.labels, known, config, searcher)
         found = assign_labels(rows, known, config, searcher, neighborhood=found.neighborhood)
     labels[sample] = found.labels
     return labels
+
+
+def _refitted(
+    features: Tensor, labels: np.ndarray, known: Known, config: Config, searcher: Searcher
+) -> Tensor:
+    share = 0 if known.tracks is None or known.frames is None else _SHARE_FOR_FOOTAGE
+    return _fit(features, labels, config.model, share).of_many(features, searcher.device)
 
 
 def _fit(

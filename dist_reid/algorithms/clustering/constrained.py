@@ -1,7 +1,8 @@
 """Making clusters respect known pairs.
 
 What is known to be one object is joined. A cluster that then holds rows known to differ is built
-again by average linkage, which never joins those. All other clusters stay as they were.
+again by average linkage, which never joins those. All other clusters stay as they were, unless
+there is a least cosine: then all are built again, and the linkage stops there.
 """
 
 from typing import NamedTuple
@@ -23,7 +24,11 @@ class Constraints(NamedTuple):
 
 
 def constrain(
-    labels: np.ndarray, features: np.ndarray, neighbors: np.ndarray, constraints: Constraints
+    labels: np.ndarray,
+    features: np.ndarray,
+    neighbors: np.ndarray,
+    constraints: Constraints,
+    least_cosine: float = -np.inf,
 ) -> np.ndarray:
     """A number for each row, shared by the rows of one object. `neighbors` is [n, k]."""
     groups, clusters = partition(constraints.groups)[0], partition(labels)[0]
@@ -32,6 +37,8 @@ def constrain(
     statements = _union(constraints.apart, groups)
     shared = group_sums(statements, joined)
     disputed = shared.max(axis=1).toarray().ravel() > 1 if shared.nnz else None
+    if least_cosine > -np.inf:
+        disputed = np.bincount(joined) > 1
     if disputed is None or not disputed.any():
         return joined[groups]
 
@@ -40,12 +47,17 @@ def constrain(
     linked = (neighbors[rows] >= 0) & (clusters[neighbors[rows]] == clusters[rows, None])
     ends = units[linked.nonzero()[0]], members.searchsorted(groups[neighbors[rows][linked]])
     sums, sizes = group_sums(features[rows], units), np.bincount(units)
-    joined[members] = joined.max() + 1 + _average_linkage(sums, sizes, ends, statements[members])
+    rebuilt = _average_linkage(sums, sizes, ends, statements[members], least_cosine)
+    joined[members] = joined.max() + 1 + rebuilt
     return joined[groups]
 
 
 def _average_linkage(
-    sums: np.ndarray, sizes: np.ndarray, ends: tuple[np.ndarray, np.ndarray], statements: csr_array
+    sums: np.ndarray,
+    sizes: np.ndarray,
+    ends: tuple[np.ndarray, np.ndarray],
+    statements: csr_array,
+    least_cosine: float,
 ) -> np.ndarray:
     """Merge along the links, every pair of mutually nearest units at once, until none is left."""
     result, (first, second) = np.arange(len(sums)), ends
@@ -55,10 +67,11 @@ def _average_linkage(
         first, second = np.divmod(np.unique((low * len(sums) + high)[low != high]), len(sums))
         allowed = statements[first].multiply(statements[second]).sum(axis=1) == 0
         first, second = first[allowed], second[allowed]
-        if not len(first):
-            return _roots(result)
         starts = first.searchsorted(np.arange(len(sums) + 1))
         cosines = pair_cosines(sums, sums, starts, second) / (sizes[first] * sizes[second])
+        first, second, cosines = (x[cosines > least_cosine] for x in (first, second, cosines))
+        if not len(first):
+            return _roots(result)
         order = np.argsort(-cosines, kind="stable").argsort()
         best = np.full(len(sums), len(order))
         for end in first, second:

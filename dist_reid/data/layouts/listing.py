@@ -17,6 +17,7 @@ from dist_reid.data.layouts.labels import (
 from dist_reid.data.sets import ImageSet, Skipped
 
 LABELS = ("identity", "camera", "track", "frame", "recording")
+_FRAME_DIGITS = 20
 
 
 @dataclass
@@ -70,4 +71,5 @@ def _tracks_and_frames(
         if any(frames):
             for name in "track", "identity":
                 of_frames = without_label(of_frames, columns.get(name, unknown))
-    return codes_within(tracks, seen_by, of_tracks), codes_within(frames, seen_by, of_frames)
+    in_time = [frame and frame.zfill(_FRAME_DIGITS) for frame in frames]  # so that 2 is before 10
+    return codes_within(tracks, seen_by, of_tracks), codes_within(in_time, seen_by, of_frames)
