@@ -2,9 +2,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
 
+from dist_reid import load_config, pseudo_label
+from dist_reid.algorithms.clustering.constrained import Constraints, constrain
+from dist_reid.data.layouts.listing import Listing
 from dist_reid.labelling.known import Answer, Known
-from dist_reid.labelling.tracks import rows_and_constraints
+from dist_reid.labelling.tracks import rows_and_constraints, strangers_limit
+from dist_reid.recipes import override
 
 WIDTH = 256
 
@@ -79,3 +84,51 @@ def test_an_answer_cuts_a_track_that_looks_whole():
     assert not pieces(features, tracks, frames).any()
     found = pieces(features, tracks, frames, answers=(Answer(0, 7, False),))
     assert_same_groups(found, [0] * 4 + [1] * 4)
+
+
+def test_frames_given_as_text_follow_their_numbers(tmp_path):
+    features, tracks, frames = footage([0] * 15 + [1] * 15, *BYSTANDERS)
+    columns = {"track": list(map(str, tracks)), "frame": list(map(str, frames))}
+    images = Listing("", tmp_path, [f"{n}.jpg" for n in range(len(frames))], columns).images()
+    np.testing.assert_array_equal(images.frames, frames)
+    labels = pseudo_label(features, tracks=tracks, frames=columns["frame"])
+    assert_same_groups(labels[:30], [0] * 15 + [1] * 15)
+
+
+def test_the_strangers_limit_comes_from_shared_frames_alone():
+    angles = np.ravel([(0, np.arccos(cosine)) for cosine in np.linspace(0, 0.5, 101)])
+    rows, row_of = np.stack([np.cos(angles), np.sin(angles)], axis=1), np.arange(202)
+    assert strangers_limit(rows, row_of, row_of // 2) == pytest.approx(0.475)
+    for frames in None, row_of, np.where(row_of < 10, row_of // 2, -1):
+        assert strangers_limit(rows, row_of, frames) == -np.inf
+
+
+@pytest.mark.parametrize(
+    ("least", "expected"), [(-np.inf, "aaaab"), (0.5, "aabbc"), (0.999, "abcde")]
+)
+def test_a_cluster_is_joined_only_above_the_least_cosine(least, expected):
+    angles = np.array([0, 0.2, 1.4, 1.6, 0.1], np.float32)
+    rows, nothing = np.stack([np.cos(angles), np.sin(angles)], axis=1), csr_array((5, 1), dtype=int)
+    lists, known = np.tile(np.arange(5), (5, 1)), Constraints(np.full(5, -1), nothing)
+    found = constrain(np.array([0, 0, 0, 0, -1]), rows, lists, known, least)
+    assert_same_groups(found, list(expected))
+
+
+def test_cameras_are_joined_by_the_objects_that_they_share():
+    objects = np.array([*range(24), *range(12, 36)])
+    features, tracks, frames = footage(*[[number] * 8 for number in objects])
+    labels = pseudo_label(features, cameras=tracks // 24, tracks=tracks, frames=frames)[::8]
+    assert (labels[12:24] == labels[24:36]).all()
+
+
+def test_a_cluster_keeps_no_tracks_that_are_less_alike_than_known_strangers():
+    objects = np.array([*range(12), *range(6, 18)])
+    features, tracks, frames = footage(*[[number] * 8 for number in objects])
+    cameras = tracks // 12
+    scenes = np.random.default_rng(1).normal(size=(2, WIDTH)) / WIDTH**0.5
+    features += 0.5 * scenes[cameras]
+    wide = {"eps": 0.95, "k1": 20, "use_cameras": False}
+    config = override(load_config(), {"clustering": wide, "calibration": {"layers": 0}})
+    given = {"cameras": cameras, "tracks": tracks, "config": config}
+    assert not pseudo_label(features, **given).any()
+    assert_same_groups(pseudo_label(features, frames=frames, **given)[::8], objects)
