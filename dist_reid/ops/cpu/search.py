@@ -6,18 +6,21 @@ Floors start from a guess, which spares the lists most of their churn, and is ch
 """
 
 import math
+from functools import partial
+from statistics import NormalDist
 from threading import Lock
 
 import numpy as np
 
 from dist_reid.ops.cpu.best_lists import padded_lists, read_lists
 from dist_reid.ops.cpu.products import aligned
-from dist_reid.ops.cpu.sketches import BLOCK, Sketch, as_columns, center_of, sketch
+from dist_reid.ops.cpu.sketches import BLOCK, Sketch, center_of, margin_in_spreads, sketch
 from dist_reid.ops.cpu.threads import spans, thread_map
-from dist_reid.ops.cpu.tiles import Pairs, Side, contenders, guess_floors, offer_pairs
+from dist_reid.ops.cpu.tiles import Pairs, Side, guess_floors, offer_pairs, scanner
 
 Groups = tuple[np.ndarray, np.ndarray]
 _LEAST_STEP = 8  # between the keys of the sample; a larger sample costs more than it saves
+_MAX_DOUBTS = 0.08  # beyond this share of the pairs, fp32 products cost less than the doubts
 
 
 def top_k(
@@ -41,14 +44,16 @@ def _search(
     """The lists, and their first floors. A list is right if its last cosine reaches that floor."""
     query_groups, key_groups = groups
     query_center = center = center_of(keys)
+    fine = min(len(queries), len(keys)) >= BLOCK and _doubts(keys, center, k) > _MAX_DOUBTS
+    encode = partial(sketch, fine=fine)
     if own is None:
         query_center = center_of(queries)
-        query_blocks = sketch(queries, query_center, center)
-        other_blocks = sketch(keys, center, query_center)
+        query_blocks = encode(queries, query_center, center)
+        other_blocks = encode(keys, center, query_center)
     else:
         others = spans(0, own.start, BLOCK) + spans(own.stop, len(keys), BLOCK)
-        query_blocks = sketch(keys, center, center, spans(own.start, own.stop, BLOCK))
-        other_blocks = sketch(keys, center, center, others)
+        query_blocks = encode(keys, center, center, spans(own.start, own.stop, BLOCK))
+        other_blocks = encode(keys, center, center, others)
 
     parts = spans(0, len(queries), BLOCK)
     lists, locks = padded_lists(len(queries), k), [Lock() for _ in parts]
@@ -65,13 +70,13 @@ def _search(
     step = max(_LEAST_STEP, -(-len(keys) // BLOCK))
     rank = _rank_in_sample(k, 1 / step)
     if guess and rank <= len(keys) // step:
-        (block,) = sketch(np.ascontiguousarray(keys[::step]), center, query_center)
+        (block,) = encode(np.ascontiguousarray(keys[::step]), center, query_center)
         sample = _side(block, key_groups[::step], closed)
         thread_map(lambda side: guess_floors(side, sample, rank), sides)
     guesses = floors.reshape(-1)[: len(queries)].copy()
 
     def search_block(a: int) -> None:
-        columns, room = as_columns(query_blocks[a]), Pairs.with_room()
+        scan = scanner(sides[a])
 
         def offer(
             b: int, rows: np.ndarray, others: np.ndarray, start: int, cosines: np.ndarray
@@ -80,7 +85,7 @@ def _search(
                 offer_pairs(lists[parts[b]], floors[b], rows, others, start, cosines)
 
         def search_tile(left: Side) -> Pairs:
-            lefts, rights, cosines = pairs = contenders(left, sides[a], columns, room)
+            lefts, rights, cosines = pairs = scan(left)
             offer(a, rights, lefts, left.block.start, cosines)
             return pairs
 
@@ -100,6 +105,12 @@ def _side(block: Sketch, groups: np.ndarray, floors: np.ndarray) -> Side:
     own = aligned((BLOCK,), np.int32, 0)
     own[: len(block.rows)] = groups[: len(block.rows)]
     return Side(block, own, floors)
+
+
+def _doubts(keys: np.ndarray, center: np.ndarray, k: int) -> float:
+    """The share of pairs that only the margin lifts to their floor, if cosines are normal."""
+    above = min(2 * k / len(keys), 0.5)  # about as many beat the floor, as it rises
+    return NormalDist().cdf(NormalDist().inv_cdf(above) + margin_in_spreads(keys, center)) - above
 
 
 def _rank_in_sample(k: int, share: float) -> int:

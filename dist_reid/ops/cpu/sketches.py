@@ -66,6 +66,15 @@ def sketch(
     return thread_map(sketch_block, spans(0, len(rows), BLOCK) if parts is None else parts)
 
 
+def margin_in_spreads(rows: np.ndarray, center: np.ndarray) -> float:
+    """About the margin of these rows' estimates, in standard deviations of their cosines."""
+    sample = np.ascontiguousarray(rows[:: len(rows) // 64 + 1])
+    (block,) = sketch(sample, center, center)
+    errors, lengths = block.terms[[ERROR, LENGTH], : len(sample)].mean(axis=1)
+    with_others = ((sample - center) @ (sample - center).T)[~np.eye(len(sample), dtype=bool)]
+    return float(2 * errors * lengths / (with_others.std() + rounding(rows.shape[1])))
+
+
 def padded(count: int, unit: int) -> int:
     return count + -count % unit
 
@@ -141,7 +150,7 @@ def panel_terms(terms: np.ndarray, first: int) -> tuple[Any, ...]:
 
 
 @inlined(fastmath=_REORDER)
-def bound(product: Any, left: tuple[Any, ...], right: tuple[Any, ...], side: int) -> Any:
+def bound(product: Any, left: tuple[Any, ...], right: tuple[Any, ...], side: float) -> Any:
     """The upper (side 1) or lower (-1) bound of a cosine or a vector of them, before `rounding`."""
     estimate = left[SCALE] * right[SCALE] * product + (left[OFFSET] + right[OFFSET])
     sign = np.float32(side)

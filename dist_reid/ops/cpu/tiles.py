@@ -1,12 +1,13 @@
 """The work on one tile of a search: the pairs of a left and a right block."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
 from dist_reid.ops.cpu.best_lists import offer
-from dist_reid.ops.cpu.products import PANEL, STRIP, multiply_panel
+from dist_reid.ops.cpu.products import PANEL, STRIP, aligned, multiply_panel
 from dist_reid.ops.cpu.sketches import (
     BLOCK,
     Sketch,
@@ -20,7 +21,9 @@ from dist_reid.ops.cpu.sketches import (
 )
 from dist_reid.ops.cpu.vectors import as_floats, inlined, load, lowest_bit, prefetch
 
-_LINE = 16  # floats in a cache line
+_LINE = 64  # bytes of a cache line
+_AHEAD = 12  # offers between the fetch of a list and its use
+_GUESSED_MARGIN = 0.25  # of the proven one, which is many times the usual error
 
 
 class Side(NamedTuple):
@@ -36,18 +39,23 @@ class Pairs(NamedTuple):
     rights: np.ndarray
     cosines: np.ndarray
 
-    @classmethod
-    def with_room(cls) -> "Pairs":
-        return cls(*(np.empty(BLOCK * BLOCK, kind) for kind in (np.uint16, np.uint16, np.float32)))
 
+def scanner(right: Side) -> Callable[[Side], Pairs]:
+    """A function that gives the pairs whose upper bound reaches the floor of either row.
 
-def contenders(left: Side, right: Side, columns: np.ndarray, room: Pairs) -> Pairs:
-    """The pairs whose upper bound reaches the floor of either row, with their exact cosines."""
-    if left.block.codes.dtype == np.int8:
-        count = _scan(columns, np.empty((STRIP, PANEL), np.int32), left, right, room)
-    else:
-        count = _scan(None, multiply(left.block, columns), left, right, room)
-    return Pairs(*(part[:count] for part in room))
+    Each call overwrites the last result.
+    """
+    columns, products = as_columns(right.block), aligned((STRIP, PANEL), np.int32)
+    room = Pairs(*(np.empty(BLOCK * BLOCK, kind) for kind in (np.uint16, np.uint16, np.float32)))
+
+    def scan(left: Side) -> Pairs:
+        if left.block.codes.dtype == np.int8:
+            count = _scan(columns, products, left, right, room)
+        else:
+            count = _scan(None, multiply(left.block, columns), left, right, room)
+        return Pairs(room.lefts[:count], room.rights[:count], room.cosines[:count])
+
+    return scan
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
@@ -90,9 +98,9 @@ def _scan(panels: Any, tile: np.ndarray, left: Side, right: Side, pairs: Pairs) 
 @inlined()
 def _prefetch_share(rows: np.ndarray, first: int, turn: int, turns: int) -> None:
     """A part of the strip from row `first`. All at once would stall the products."""
-    share = (STRIP * rows.shape[1] // _LINE) // turns + 1
+    share = (STRIP * rows.strides[0] // _LINE) // turns + 1
     for line in range(turn * share, (turn + 1) * share):
-        prefetch(rows, (first, line * _LINE))
+        prefetch(rows, (first, line * (_LINE // 4)))
 
 
 @inlined()
@@ -133,19 +141,22 @@ def offer_pairs(
     for pair in range(len(rows)):
         kept[count] = pair
         count += np.uint64(cosines[pair] >= floors[rows[pair]])
-    for pair in kept[:count]:
-        row = rows[pair]
+    kept = kept[:count]
+    for at, pair in enumerate(kept):
+        row, later = rows[pair], rows[kept[min(at + _AHEAD, len(kept) - 1)]]
+        for place in range(0, min(lists.shape[1], 32), _LINE // 8):
+            prefetch(lists, (later, place))
         floors[row] = max(floors[row], offer(lists, row, cosines[pair], start + others[pair]))
 
 
 def guess_floors(side: Side, sample: Side, rank: int) -> None:
-    """Set each row's floor to a value that `rank` of its cosines with the sample reach."""
+    """Set each row's floor to a value that `rank` of its cosines with the sample likely reach."""
     tile = multiply(sample.block, as_columns(side.block))
-    side.floors[: len(side.block.rows)] = _nth_lower_bounds(tile, sample, side, rank)
+    side.floors[: len(side.block.rows)] = _nth_best(tile, sample, side, rank)
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
-def _nth_lower_bounds(tile: np.ndarray, left: Side, right: Side, n: int) -> np.ndarray:
+def _nth_best(tile: np.ndarray, left: Side, right: Side, n: int) -> np.ndarray:
     (_, left_rows, _, _, left_terms), left_groups, _ = left
     (_, right_rows, _, _, right_terms), right_groups, _ = right
     count = len(right_rows)
@@ -154,7 +165,7 @@ def _nth_lower_bounds(tile: np.ndarray, left: Side, right: Side, n: int) -> np.n
     for i in range(len(left_rows)):
         terms, group = terms_of(left_terms, i), left_groups[i]
         for j in range(count):
-            value = bound(np.float32(tile[i, j]), terms, terms_of(right_terms, j), -1)
+            value = bound(np.float32(tile[i, j]), terms, terms_of(right_terms, j), -_GUESSED_MARGIN)
             lower[j] = value if group != right_groups[j] else np.float32(-np.inf)
         for place in range(min(n, i + 1)):
             for j in range(count):

@@ -40,3 +40,10 @@ def test_a_shared_direction_narrows_the_margins_with_the_spread():
     rows = people(200, 384, shift=10)[0]
     center = sketches.center_of(rows)
     assert errors_and_margins(rows, rows, center, center)[1].max() < cosines(rows, rows).std() / 2
+
+
+@needs_int8
+def test_wide_rows_without_structure_have_the_wider_margins():
+    rows = [unit(np.random.default_rng(0).standard_normal((200, width))) for width in (128, 2048)]
+    narrow, wide = (sketches.margin_in_spreads(x, sketches.center_of(x)) for x in rows)
+    assert 4 * narrow < wide < 2
