@@ -16,7 +16,7 @@ from dist_reid.console import say
 from dist_reid.errors import UserError
 from dist_reid.files import atomic_write
 
-FORMAT = 1
+FORMAT = 2
 _NAMES = "step-*.safetensors"
 
 
@@ -77,9 +77,9 @@ def load_checkpoint(path: Path) -> Checkpoint:
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     if header.pop("checksum", None) != _checksum(tensors, header):
         raise SafetensorError("The checksum does not match.")
-    if header["format"] != str(FORMAT):
+    if int(header["format"]) > FORMAT:
         raise UserError(
-            f"{path} has format {header['format']}, and this release reads format {FORMAT}. "
+            f"{path} has format {header['format']}, and this release reads up to {FORMAT}. "
             "Upgrade dist-reid."
         )
     return Checkpoint(tensors, json.loads(header["facts"]))
