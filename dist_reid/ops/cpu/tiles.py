@@ -138,9 +138,9 @@ def offer_pairs(
 ) -> None:
     """Offer each of `rows` its other row, of the block at `start`, and raise the floors."""
     kept, count = np.empty(len(rows), np.uint32), np.uint64(0)
-    for pair in range(len(rows)):
-        kept[count] = pair
-        count += np.uint64(cosines[pair] >= floors[rows[pair]])
+    for at in range(len(rows)):
+        kept[count] = at
+        count += np.uint64(cosines[at] >= floors[rows[at]])
     kept = kept[:count]
     for at, pair in enumerate(kept):
         row, later = rows[pair], rows[kept[min(at + _AHEAD, len(kept) - 1)]]
