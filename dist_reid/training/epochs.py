@@ -161,7 +161,7 @@ class Epochs:
         losses: list[Tensor] = []
         with timed(record.seconds, "train"), progress(f"Epoch {epoch}", steps_left) as advance:
             for done, batch in enumerate(batches, 1):
-                losses.append(self.trainer.step(batch, targets, state.step, state.averaged_from))
+                losses.append(self.trainer.step(batch, targets, state.step))
                 state.step += 1
                 advance(1)
                 overdue = time.monotonic() - state.saved_at > 60 * config.train.checkpoint_minutes

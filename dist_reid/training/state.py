@@ -34,8 +34,6 @@ class State:
     """The fingerprint of the latest answers."""
     added_epochs: int = 0
     """Beyond `train.epochs`, for answers that came after the run had ended."""
-    averaged_from: int = 0
-    """The step at which the EMA weights began again, so as to forget what answers corrected."""
     saved_at: float = field(default_factory=time.monotonic)
 
     @classmethod
@@ -60,12 +58,10 @@ class State:
     def extend(self, plan: Plan, answers: str | None) -> Plan:
         """The plan, made longer if no epoch is left that could learn from new answers."""
         labelled = -(-self.step // plan.steps_per_epoch)
-        if answers and answers != self.answers:
-            self.averaged_from = self.step
-            if labelled >= plan.epochs + self.added_epochs > 0:
-                more = max(plan.epochs // 2, 2)
-                say(f"There are new answers, so the run goes on for {more} more epochs.")
-                self.added_epochs += more
+        if answers and answers != self.answers and labelled >= plan.epochs + self.added_epochs > 0:
+            more = max(plan.epochs // 2, 2)
+            say(f"There are new answers, so the run goes on for {more} more epochs.")
+            self.added_epochs += more
         self.answers = answers
         return replace(plan, epochs=plan.epochs + self.added_epochs)
 
@@ -82,7 +78,7 @@ class State:
             "loss_sum": self.loss_sum,
         }
         metadata["progress"] = {
-            x: getattr(self, x) for x in ("is_final", "answers", "added_epochs", "averaged_from")
+            x: getattr(self, x) for x in ("is_final", "answers", "added_epochs")
         }
         metadata |= {"position": position, "settings": settings_of(config), **self.origin}
         checkpoint, kept = Checkpoint(tensors, metadata), config.train.checkpoints_kept

@@ -70,7 +70,7 @@ class Trainer:
         )
         return graph_backbone(network.backbone, images, drop_path_scales, self.dtype)
 
-    def step(self, batch: Batch, targets: Targets, step: int, averaged_from: int = 0) -> Tensor:
+    def step(self, batch: Batch, targets: Targets, step: int) -> Tensor:
         """Returns this rank's loss and then each term, which a GPU may not have computed yet."""
         if not self.network.training:
             self.network.train()
@@ -93,7 +93,7 @@ class Trainer:
         if self.teacher is not self.network:
             # A plain mean of the first steps, which the starting weights would otherwise outweigh.
             momentum = self.settings.teacher_momentum ** batch_growth(self.settings, self.plan)
-            momentum = min(momentum, 1 - 1 / (step - averaged_from + 1))
+            momentum = min(momentum, step / (step + 1))
             torch._foreach_lerp_(self._averages, self._weights, 1 - momentum)
         return torch.stack([loss, *terms]).detach()
 

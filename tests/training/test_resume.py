@@ -1,7 +1,6 @@
 import shutil
 
 import pytest
-import torch
 from support.runs import (
     STATEFUL,
     assert_same,
@@ -16,7 +15,6 @@ from support.runs import (
 from support.tiny_models import tiny_model_file
 
 from dist_reid.errors import Interrupted, UserError
-from dist_reid.training.checkpoints import load_checkpoint
 
 
 def timeless(folder):
@@ -105,16 +103,3 @@ def test_starting_weights_may_move_or_go_but_not_change(tmp_path):
     tiny_model_file(tmp_path / "first", seed=1)
     with pytest.raises(UserError, match="other weights"):
         resume("first")
-
-
-def test_after_new_answers_the_average_forgets_the_steps_before_them(tmp_path):
-    data = write_set(tmp_path / "data", demo_rows())
-    settings = [*data, "train.teacher_momentum=0.99", "train.steps_per_epoch=1"]
-    run(tmp_path / "run", *settings)
-    (tmp_path / "answers.csv").write_text("a,b,same\n0000.jpg,0001.jpg,no\n")
-    run(tmp_path / "run", *settings, f"data.answers={tmp_path / 'answers.csv'}")
-    third, fourth = (load_checkpoint(x).tensors for x in checkpoints(tmp_path / "run"))
-    mean = (third["network.neck.weight"] + fourth["network.neck.weight"]) / 2
-    torch.testing.assert_close(fourth["teacher.neck.weight"], mean, rtol=0, atol=2e-7)
-    first, second = fourth["targets.rows"][0, :2]
-    assert first != second or first < 0

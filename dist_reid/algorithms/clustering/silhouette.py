@@ -51,7 +51,7 @@ class Silhouette:
         """Higher is better. `labels` are the sample's. Outliers add nothing.
 
         Count `by_pairs` to compare neighbourhoods: the tight fragments of an object, which a small
-        one finds, would otherwise win. A scale tells fragments by itself.
+        one finds, would otherwise win.
         """
         parts, sizes = partition(labels)
         own, columns = parts[self.sample.scored], np.arange(len(self.sample.scored))
@@ -70,7 +70,8 @@ class Silhouette:
             return float((within - rival) @ (mates > 0) * count**_CLUSTER_COUNT_POWER)
         floor = least_cohesion(self.scale, sizes[own])
         kept = (mates > 0) & (np.bincount(own, within - floor)[own] > 0)
-        return float((within - np.maximum(means.max(axis=0), floor))[kept].sum())
+        separation = within - np.maximum(means.max(axis=0), floor)
+        return float((separation * np.sqrt(mates) if by_pairs else separation)[kept].sum())
 
 
 def least_cohesion(scale: SameObjectScale, sizes: np.ndarray) -> np.ndarray:
