@@ -11,7 +11,7 @@ from dist_reid.errors import UserError
 
 _SAMPLE = 128
 _STEP = 16  # pixels: a ViT's patch
-_TOLERANCE = 1.3  # Aspect ratios within this factor of the recipe's keep the recipe's size.
+_TOLERANCE = 1.5  # Aspect ratios within this factor of the recipe's keep the recipe's size.
 _GREY = 1.0  # The most that an infrared image's colours vary, in grey levels.
 _LEAST_SHARE = 0.1  # of day and of night
 

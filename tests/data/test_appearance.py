@@ -15,7 +15,7 @@ NAMES = tuple(f"{number}.png" for number in range(10))
 
 @pytest.mark.parametrize(
     ("crops", "size"),
-    [((90, 50), (256, 128)), ((40, 40), (176, 176)), ((30, 60), (128, 256)), ((2, 99), (96, 368))],
+    [((160, 60), (256, 128)), ((40, 40), (176, 176)), ((30, 60), (128, 256)), ((2, 99), (96, 368))],
 )
 def test_the_input_takes_the_crops_shape_at_the_recipes_pixels(tmp_path, crops, size):
     assert fitted_size(ImageSet(write_images(tmp_path, NAMES, crops), NAMES), (256, 128)) == size
