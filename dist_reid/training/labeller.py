@@ -30,7 +30,7 @@ from dist_reid.training.targets import Targets, restore_targets, starting_state
 from dist_reid.training.trainer import Trainer
 
 # Later embeddings have learned the clusters by heart, and no longer tell an object's size.
-_CHOOSING_EPOCHS = (1, 2, 4)
+_CHOOSING_EPOCHS = 2
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Labeller:
         """An epoch's record so far, and what its steps train against."""
         config, known, trainer = self.config, self.images.known, self.trainer
         previous, kept = state.targets.labels if state.targets else None, None
-        if epoch not in _CHOOSING_EPOCHS and (last := state.records[-1].neighborhood):
+        if epoch > _CHOOSING_EPOCHS and (last := state.records[-1].neighborhood):
             kept = Neighborhood(**last)
         seconds: dict[str, float] = {}
         with timed(seconds, "embed"):
