@@ -1,17 +1,14 @@
 import json
-from pathlib import Path
 
 import pytest
 from safetensors.numpy import load_file
 from support.model_commands import COMMANDS, check_command, write_workspace
 from support.processes import has_ended
-from support.slurm import two_node_slurm, wait_until
+from support.slurm import Job, two_node_slurm, wait_until
 from support.tiny import TINY
 
 pytestmark = pytest.mark.slow
 
-SCRIPTS = Path(__file__).parents[2] / "cluster"
-TWO_TASKS = ["--nodes=2", "--ntasks-per-node=1", "--gres=gpu:1", "--cpus-per-task=1"]
 # Long enough that a signal sent after the first checkpoint finds the run still going.
 SETTINGS = [*TINY, "train.steps_per_epoch=40", "train.checkpoint_minutes=0.005"]
 
@@ -20,25 +17,6 @@ SETTINGS = [*TINY, "train.steps_per_epoch=40", "train.checkpoint_minutes=0.005"]
 def slurm():
     with two_node_slurm() as cluster:
         yield cluster
-
-
-class Job:
-    def __init__(self, slurm, script, folder, *arguments):
-        self.slurm = slurm
-        command = ["sbatch", "--parsable", *TWO_TASKS, SCRIPTS / script, *arguments]
-        self.id = slurm.run(*command, cwd=folder)
-        self._log = folder / f"slurm-{self.id}.out"
-
-    def log(self):
-        return self._log.read_text() if self._log.exists() else str(self.slurm.show(self.id))
-
-    def has_ended(self):
-        return self.slurm.show(self.id)["JobState"] not in ("PENDING", "RUNNING", "COMPLETING")
-
-    def wait_for(self, state, restarts):
-        wait_until(self.has_ended, self.log)
-        fields = self.slurm.show(self.id)
-        assert (fields["JobState"], int(fields["Restarts"])) == (state, restarts), self.log()
 
 
 class Training(Job):

@@ -5,12 +5,15 @@ import os
 import re
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 from support.hosts import PATH, two_hosts
 from support.namespace import require
 from support.ray_cluster import keep_ray_offline
 
+SCRIPTS = Path(__file__).parents[2] / "cluster"
+TWO_TASKS = ["--nodes=2", "--ntasks-per-node=1", "--gres=gpu:1", "--cpus-per-task=1"]
 _PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "srun", "scontrol", "scancel", "sinfo")
 # A node claims room for two jobs, whatever the machine has, and its GPUs are dummies.
 # A requeued job waits for cred_expire seconds.
@@ -64,6 +67,25 @@ class Slurm:
 
     def logs(self):
         return "\n".join(daemon.output for daemon in self._daemons)
+
+
+class Job:
+    def __init__(self, slurm, script, folder, *arguments):
+        self.slurm = slurm
+        command = ["sbatch", "--parsable", *TWO_TASKS, SCRIPTS / script, *arguments]
+        self.id = slurm.run(*command, cwd=folder)
+        self._log = folder / f"slurm-{self.id}.out"
+
+    def log(self):
+        return self._log.read_text() if self._log.exists() else str(self.slurm.show(self.id))
+
+    def has_ended(self):
+        return self.slurm.show(self.id)["JobState"] not in ("PENDING", "RUNNING", "COMPLETING")
+
+    def wait_for(self, state, restarts):
+        wait_until(self.has_ended, self.log)
+        fields = self.slurm.show(self.id)
+        assert (fields["JobState"], int(fields["Restarts"])) == (state, restarts), self.log()
 
 
 def wait_until(condition, explain, seconds=600):
