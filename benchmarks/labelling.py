@@ -1,15 +1,19 @@
 """An epoch's whole labelling under the `default` recipe, its automatic choices included.
 
 It runs from the backbone's 1,920-wide rows to the labels and the memories' starting rows.
+REID_FIRST_RELEASE names a checkout of release 0.1.0, the peer.
 """
 
+import os
+import sys
 from functools import partial
 from time import perf_counter
+from types import SimpleNamespace
 
 import numpy as np
 
 from benchmarks import inputs
-from benchmarks.measure import Case
+from benchmarks.measure import Case, Unavailable
 
 
 def cases() -> list[Case]:
@@ -19,6 +23,7 @@ def cases() -> list[Case]:
             "labelling",
             f"generated {count:,} x 1,920, {name}",
             partial(_epoch, count, *how),
+            {"release 0.1.0": partial(_first_release, count, how[0])},
             size=size,
         )
         for count, size in sizes.items()
@@ -61,6 +66,31 @@ def _epoch(count: int, first: bool, choosing: bool):
         labels = assign_labels(rows, known, config, searcher, neighborhood=kept).labels
         starting_state(labels, standardize_(features), given.cameras)
         return {"clusters": labels.max() + 1, "outliers": (labels < 0).sum()}
+
+    label(inputs.generated(500, 1920))
+    return partial(label, inputs.generated(count, 1920))
+
+
+def _first_release(count: int, first: bool):
+    if "REID_FIRST_RELEASE" not in os.environ:
+        raise Unavailable("REID_FIRST_RELEASE is not set")
+    sys.path.insert(0, os.environ["REID_FIRST_RELEASE"])
+    import torch
+    from dist_reid.training.labelling import label_images
+
+    from dist_reid import load_config
+    from dist_reid.distributed.world import World
+    from dist_reid.training.targets import start_targets
+
+    config, world = load_config(), World.alone(torch.device("cpu"))
+    learner = SimpleNamespace(set_whitening=lambda _: None)
+
+    def label(given: inputs.Embeddings) -> dict[str, float]:
+        images = SimpleNamespace(cameras=given.cameras, tracks=None, given_labels=None)
+        features, previous = torch.from_numpy(given.rows), None if first else given.identities
+        found, _ = label_images(features, previous, images, learner, config, world)
+        start_targets(found.labels, found.centres_from, given.cameras, config.memory, world)
+        return {"clusters": found.labels.max() + 1, "outliers": (found.labels < 0).sum()}
 
     label(inputs.generated(500, 1920))
     return partial(label, inputs.generated(count, 1920))
