@@ -17,8 +17,8 @@ FIXED = np.arange(0.2, 0.801, 0.025).round(3).tolist()
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.eps", description=__doc__)
-    parser.add_argument("-c", "--config", default="default")
-    parser.add_argument("--data", required=True)
+    parser.add_argument("-c", "--config", default="demo")
+    parser.add_argument("--data", default="builtin:demo")
     parser.add_argument("--out")
     parser.add_argument("settings", nargs="*")
     options = parser.parse_args()

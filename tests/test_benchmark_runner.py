@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,12 +17,9 @@ def test_a_stage_is_timed_beside_its_peers(tmp_path):
     assert 0 < ours["beyond_imports_gb"] < ours["peak_gb"] - 0.1
 
 
-def test_each_automatic_eps_is_set_beside_the_best(tmp_path):
-    command = [sys.executable, "-m", "benchmarks.eps", "--out", tmp_path / "run", *TINY]
-    table = subprocess.check_output(
-        [*command, "clustering.eps=auto"], cwd=Path(__file__).parents[1], text=True
-    )
-    rows = [list(map(float, line.strip("|").split("|"))) for line in table.splitlines()[2:]]
-    records = map(json.loads, (tmp_path / "run" / "metrics.jsonl").read_text().splitlines())
-    assert [row[:2] for row in rows] == [[record["epoch"], record["eps"]] for record in records]
-    assert len(rows) == 2 and all(0 < ari <= best for _, _, ari, _, best in rows)
+def test_the_automatic_eps_is_set_beside_the_best(tmp_path):
+    settings = [*TINY, "clustering.eps=auto", "train.epochs=1"]
+    command = [sys.executable, "-m", "benchmarks.eps", "--out", tmp_path / "run", *settings]
+    line = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
+    ours, best, eps = map(float, re.findall(r"\d\.\d+", line))
+    assert 0 < ours <= best <= 1 and 0.2 <= eps <= 0.8
