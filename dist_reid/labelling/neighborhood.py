@@ -48,6 +48,8 @@ def choose_neighborhood(
     judge: Silhouette,
     settings: ClusteringConfig,
     device: torch.device,
+    *,
+    by_pairs: bool,
 ) -> Neighborhood:
     """Cluster the judge's sample in every way. `rows` are those with and without cameras."""
 
@@ -65,7 +67,7 @@ def choose_neighborhood(
                 labels = choose_eps(encoding, option.min_samples, judge)[1]
             else:
                 labels = label_encoding(encoding, settings.eps, option.min_samples)
-            yield judge(labels, by_pairs=True), option
+            yield judge(labels, by_pairs=by_pairs), option
 
     best = {use: max(merits(use), key=lambda pair: pair[0]) for use in rows}
     if len(best) == 1:

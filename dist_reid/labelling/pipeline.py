@@ -91,7 +91,11 @@ def assign_labels(
     chosen = options[0]
     if len(options) > 1:
         merit = judge(views[max(views)])
-        chosen = choose_neighborhood(options, views, seen_by, merit, settings, searcher.device)
+        # A scale tells fragments, unless they are near-duplicates, which tracks have merged.
+        by_pairs = not scale or known.tracks is None
+        chosen = choose_neighborhood(
+            options, views, seen_by, merit, settings, searcher.device, by_pairs=by_pairs
+        )
     rows, seen_by = views.pop(chosen.cameras), seen_by if chosen.cameras else None
     standardized = rows is not plain
     views.clear()  # the other view is as large as the features
