@@ -1,4 +1,4 @@
-"""What a finished model does with probabilities, questions and tracks, on named data.
+"""What a finished model does with probabilities, questions and calibration, on named data.
 
 The answers are simulated: a script reads the true identities.
 """
@@ -11,7 +11,6 @@ import numpy as np
 
 from benchmarks.clustering import ari
 from dist_reid import load_config
-from dist_reid.algorithms.clustering.scores import b_cubed, partition
 from dist_reid.commands.labelling_model import LabellingModel
 from dist_reid.data.layouts import load_dataset
 from dist_reid.inference.sources import Source, embed_source
@@ -34,8 +33,6 @@ def main() -> None:
         for images in (dataset.train, dataset.query, dataset.gallery)
     )
     known_or_new(model, query, gallery)
-    if gallery[0].cameras is not None:
-        tracks(model, *gallery)
     answers(model, *train)
     calibration(model, *gallery)
 
@@ -69,12 +66,6 @@ def known_or_new(model: LabellingModel, query, gallery) -> None:
     for title, (given, correct, counted) in best.items():
         about = counted & (given > 0.8) & (given < 0.97)
         print(f"{title} at 0.8 to 0.97: {correct[about].sum()} of {about.sum()} right")
-
-
-def tracks(model: LabellingModel, images, rows) -> None:
-    numbers = partition(images.identities * (images.cameras.max() + 1) + images.cameras)[0]
-    found = model.label(rows, Known(images.cameras, numbers), model.searcher)
-    print(f"one track for each camera: B-cubed F {b_cubed(found.objects(), images.identities):.3f}")
 
 
 def answers(model: LabellingModel, images, rows) -> None:

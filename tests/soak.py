@@ -35,7 +35,7 @@ SETTINGS += ["train.teacher_momentum=0.5", "memory.proxy_weight=0.5"]  # More st
 PHASES = {
     "caching": "dist_reid.data.store:_build",
     "starting": "dist_reid.training.trainer:Trainer.__init__",
-    "embedding": "dist_reid.inference.embedding:embed_store",
+    "embedding": "dist_reid.training.labeller:Labeller._embed",
     "clustering": "dist_reid.labelling.pipeline:assign_labels",
     "stepping": "dist_reid.training.trainer:Trainer.step",
     "saving": "dist_reid.training.checkpoints:save_checkpoint",
