@@ -132,7 +132,7 @@ class Epochs:
     def _finish(self, record: Record) -> None:
         state, epoch, epochs = self.state, record.epoch, self.plan.epochs
         state.records.append(record)
-        state.unfinished, state.loss_sum = None, 0
+        state.unfinished, state.loss_sum, state.term_sums = None, 0, {}
         # Before the checkpoint, after which a resumed run would not come back to this epoch.
         self.world.on_first(lambda: write_curves(self.folder, record))
         if epoch == epochs or epoch % self.config.train.checkpoint_epochs == 0:
@@ -168,15 +168,18 @@ class Epochs:
                 stopping, saving = world.any(self.stop_requested(), overdue)
                 looking = done % _STEPS_BETWEEN_LOOKS == 0 or done == steps_left
                 if stopping or saving or looking:
-                    self._count(losses, record)
+                    self._count(losses)
                 if stopping:
                     raise Interrupted
                 if saving:
                     self.save()
         record.loss = state.loss_sum / plan.steps_per_epoch
+        record.losses = {
+            name: state.term_sums[name] / plan.steps_per_epoch for name in record.losses
+        }
         record.learning_rate = learning_rate(config.train, plan, last_step - 1)
 
-    def _count(self, losses: list[Tensor], record: Record) -> None:
+    def _count(self, losses: list[Tensor]) -> None:
         """Move the latest steps' losses, averaged over the ranks, into the state."""
         sums = self.world.gather_rows(torch.stack(losses)).double().sum(dim=0) / self.world.size
         losses.clear()
@@ -184,5 +187,5 @@ class Epochs:
         if not math.isfinite(total):
             raise diverged(self.state.step)
         self.state.loss_sum += total
-        for name, term in zip(record.losses, terms, strict=False):
-            record.losses[name] += term / self.plan.steps_per_epoch
+        for name, term in zip(self.trainer.loss_weights, terms, strict=True):
+            self.state.term_sums[name] = self.state.term_sums.get(name, 0) + term

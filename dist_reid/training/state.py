@@ -27,6 +27,8 @@ class State:
     """The record of the epoch under way, once it has its labels."""
     loss_sum: float = 0
     """Over the steps of the epoch under way."""
+    term_sums: dict[str, float] = field(default_factory=dict)
+    """The same for each loss term."""
     targets: Targets | None = None
     is_final: bool = False
     """Whether the whitening and the scale have been fitted to the present weights."""
@@ -78,7 +80,7 @@ class State:
             "loss_sum": self.loss_sum,
         }
         metadata["progress"] = {
-            x: getattr(self, x) for x in ("is_final", "answers", "added_epochs")
+            x: getattr(self, x) for x in ("term_sums", "is_final", "answers", "added_epochs")
         }
         metadata |= {"position": position, "settings": settings_of(config), **self.origin}
         checkpoint, kept = Checkpoint(tensors, metadata), config.train.checkpoints_kept

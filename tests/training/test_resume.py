@@ -18,11 +18,7 @@ from dist_reid.errors import Interrupted, UserError
 
 
 def timeless(folder):
-    def rounded(record):
-        losses = record["losses"] | {"total": record["loss"]}
-        return {"loss": None, "losses": {name: round(x, 9) for name, x in losses.items()}}
-
-    return [record | {"seconds": None} | rounded(record) for record in metrics(folder)]
+    return [record | {"seconds": None} for record in metrics(folder)]
 
 
 def test_stops_and_moves_change_nothing(tmp_path):
