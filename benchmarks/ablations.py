@@ -45,6 +45,7 @@ def _parse_options() -> argparse.Namespace:
     add("--seeds", nargs="+", type=int, default=[0, 1])
     add("--split", choices=["validation", "test"], default="validation", help="test: final only")
     add("--jobs", type=int, default=1, help="runs at a time: a GPU takes a dozen")
+    add("--epochs", type=int, help="fewer than the recipe's, with an --out of their own")
     return parser.parse_args()
 
 
@@ -68,6 +69,8 @@ def _train(run: tuple[Variant, int, argparse.Namespace]) -> dict[str, float]:
             manifest = recut(whole, variant.cut, options.out / options.split)
             data = [f"data.path={manifest}", "data.train_identities=", "data.test_identities="]
         settings = [*data, f"seed={seed}", "train.checkpoint_epochs=10", *variant.settings]
+        if options.epochs:
+            settings.append(f"train.epochs={options.epochs}")
         if variant.warm:
             settings.append(f"model.weights={_folder(DEFAULT, options) / folder.name}")
         last = fit(load_config(variant.recipe, settings), folder, ranks=1).metrics[-1]

@@ -1,4 +1,4 @@
-"""Train, then review and train on, with simulated answers: a script reads the true identities.
+"""Review between a run's epochs, with simulated answers: a script reads the true identities.
 
 It takes the arguments of `dist-reid train`. The run in --out continues in place.
 """
@@ -13,7 +13,9 @@ from dist_reid.commands.review import run_review
 from dist_reid.data.layouts import load_dataset
 from dist_reid.data.sets import ImageSet
 from dist_reid.data.tables import read_table, write_table
+from dist_reid.labelling.known import KnownPairs
 from dist_reid.recipes import override
+from dist_reid.training.plan import make_plan
 
 
 def main() -> None:
@@ -22,15 +24,16 @@ def main() -> None:
     add("-c", "--config", default="default")
     add("--data", required=True)
     add("--out", type=Path, required=True)
-    add("--rounds", type=int, nargs="+", default=[300, 300], help="the questions of each")
+    add("--count", type=int, default=600, help="of questions, over all the rounds")
+    add("--after", type=int, nargs="+", default=[2, 4, 6], help="the epochs that end in a round")
     add("--random", action="store_true", help="ask about random pairs")
     add("--wrong", type=float, default=0, help="the share of the answers that is wrong")
     add("settings", nargs="*")
     options = parser.parse_args()
     config = load_config(options.config, [f"data.path={options.data}", *options.settings])
     images, out = load_dataset(config.data).train, options.out.absolute()
-    last = fit(config, out).metrics[-1]
-    print(f"0 answers: mAP {last['mean_ap']:.1%}", flush=True)
+    epochs = make_plan(config.train, len(images), 1).epochs
+    fit(override(config, {"train.epochs": options.after[0]}), out)
 
     listed, file, rng = (
         _manifest(images, out / "training.csv"),
@@ -38,19 +41,28 @@ def main() -> None:
         np.random.default_rng(0),
     )
     truth, answers = dict(zip(listed, images.identities, strict=True)), []
-    for count in options.rounds:
+    rows, implied = {path: row for row, path in enumerate(listed)}, KnownPairs()
+    count = options.count // len(options.after)
+    for until in *options.after[1:], epochs:
         if options.random:
-            pairs = [rng.choice(listed, 2, replace=False).tolist() for _ in range(count)]
+            pairs = [rng.choice(listed, 2, replace=False).tolist() for _ in range(2 * count)]
         else:
             settings = ["train.precision=auto", *[f"data.answers={file}"] * bool(answers)]
-            run_review(out, out / "training.csv", out / "pairs.csv", settings, count=count)
+            run_review(out, out / "training.csv", out / "pairs.csv", settings, count=2 * count)
             table = read_table(out / "pairs.csv", {"a": (), "b": ()}, ["a", "b"])
             pairs = [[row["a"], row["b"]] for _, row in table]
+        wanted = len(answers) + count
         for a, b in pairs:
-            same = (truth[a] == truth[b]) != (rng.random() < options.wrong)
-            answers.append([a, b, "yes" if same else "no"])
+            # As on the page, a question that the answers so far imply is skipped.
+            if len(answers) < wanted and implied.same(rows[a], rows[b]) is None:
+                same = (truth[a] == truth[b]) != (rng.random() < options.wrong)
+                answers.append([a, b, "yes" if same else "no"])
+                if same:
+                    implied.join(rows[a], rows[b])
+                else:
+                    implied.part(rows[a], rows[b], len(answers))
         write_table(file, ["a", "b", "same"], answers, paths=("a", "b"))
-        last = fit(override(config, {"data.answers": file}), out).metrics[-1]
+        last = fit(override(config, {"data.answers": file, "train.epochs": until}), out).metrics[-1]
         print(f"{len(answers)} answers: mAP {last['mean_ap']:.1%}", last["estimates"], flush=True)
 
 

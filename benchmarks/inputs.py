@@ -20,7 +20,9 @@ class Embeddings:
         return Embeddings(self.rows[chosen], self.identities[chosen], self.cameras[chosen])
 
 
-def generated(count: int, width: int = 384, *, per_identity: int = 25) -> Embeddings:
+def generated(
+    count: int, width: int = 384, *, per_identity: int = 25, dtype: str = "f4"
+) -> Embeddings:
     """Shuffled identities with a shared direction and a falling spectrum, as real models give."""
     random = np.random.default_rng(0)
     identities = random.integers(max(1, count // per_identity), size=count)
@@ -29,7 +31,7 @@ def generated(count: int, width: int = 384, *, per_identity: int = 25) -> Embedd
     looks = 0.3 * random.standard_normal((6, width), np.float32) + 1
     axes = np.linalg.qr(random.standard_normal((width, width)))[0]
     mixing = np.float32(axes / np.sqrt(np.arange(width)[:, None] + 10))
-    rows = np.empty((count, width), np.float32)
+    rows = np.empty((count, width), dtype)
     for start in range(0, count, 4096):  # in blocks, so that the input sets no memory peak
         part = slice(start, start + 4096)
         noise = 1.4 * random.standard_normal(rows[part].shape, np.float32)

@@ -1,6 +1,7 @@
 """An epoch's whole labelling under the `default` recipe, its automatic choices included.
 
-It runs from the backbone's 1,920-wide rows to the labels and the memories' starting rows.
+It runs from the backbone's rows, as training holds them, to the labels and the memories' starting
+rows. Those of `small` and of release 0.1.0 are 1,920 wide, and those of `default` 3,840.
 REID_FIRST_RELEASE names a checkout of release 0.1.0, the peer.
 """
 
@@ -21,12 +22,13 @@ def cases() -> list[Case]:
     epochs = [
         Case(
             "labelling",
-            f"generated {count:,} x 1,920, {name}",
-            partial(_epoch, count, *how),
+            f"generated {count:,} x {width:,}, {name}",
+            partial(_epoch, count, width, *how),
             {"release 0.1.0": partial(_first_release, count, how[0])},
             size=size,
         )
         for count, size in sizes.items()
+        for width in (1920, 3840)
         for name, *how in [
             ("first epoch", True, True),
             ("choosing", False, True),
@@ -45,7 +47,7 @@ def cases() -> list[Case]:
     return epochs + known
 
 
-def _epoch(count: int, first: bool, choosing: bool):
+def _epoch(count: int, width: int, first: bool, choosing: bool):
     import torch
 
     from dist_reid import load_config
@@ -54,7 +56,7 @@ def _epoch(count: int, first: bool, choosing: bool):
     from dist_reid.labelling.known import Known
     from dist_reid.labelling.neighborhood import Neighborhood
     from dist_reid.labelling.pipeline import assign_labels
-    from dist_reid.labelling.whitened import whitened_rows
+    from dist_reid.labelling.whitened import features_dtype, whitened_rows
     from dist_reid.training.targets import starting_state
 
     config, searcher = load_config(), Searcher(torch.device("cpu"))
@@ -67,8 +69,9 @@ def _epoch(count: int, first: bool, choosing: bool):
         starting_state(labels, standardize_(features), given.cameras)
         return {"clusters": labels.max() + 1, "outliers": (labels < 0).sum()}
 
-    label(inputs.generated(500, 1920))
-    return partial(label, inputs.generated(count, 1920))
+    label(inputs.generated(500, width))
+    dtype = f"f{features_dtype(count, True).itemsize}"
+    return partial(label, inputs.generated(count, width, dtype=dtype))
 
 
 def _first_release(count: int, first: bool):

@@ -11,6 +11,7 @@ from dist_reid.data.layouts import load_dataset
 from dist_reid.files import atomic_write
 
 BLIND = "data.use_cameras=false"
+CLIP = "vit_base_patch16_clip_quickgelu_224.openai"
 PLAIN = "market1501-cpu-plain"
 CALIBRATED = ("calibration.layers=1", "calibration.k=4", "calibration.residual=1")
 SHORT = "train.epochs=5"
@@ -34,6 +35,7 @@ GROUPS = {
         DEFAULT,
         Variant("true labels", ("train.supervised=true",)),
         Variant("cameras hidden", (BLIND,)),
+        Variant("CLIP", (f"model.backbone={CLIP}", "train.learning_rate=2e-5")),
         Variant("plain", recipe=PLAIN),
         Variant("plain, calibrated", CALIBRATED, PLAIN),
     ],
@@ -42,6 +44,10 @@ GROUPS = {
         Variant("no stripes", ("model.stripes=0",)),
         Variant("no shortcut", ("model.shortcut=false",)),
         Variant("no mirror", ("model.mirror=false",)),
+        Variant("no shift of the mirror", ("model.mirror_shift=",)),
+        Variant("no neighbour loss", ("losses.neighbors=0",)),
+        Variant("no zoom or exposure", ("augmentation.zoom=0", "augmentation.exposure=0")),
+        Variant("no frozen blocks", ("train.frozen=0",)),
         Variant("no stripe loss", ("losses.stripes=0",)),
         Variant("no adoption", ("clustering.adopt_outliers=false",)),
         Variant("full width", ("model.width=",)),

@@ -87,6 +87,8 @@ class ModelConfig(Section):
     """Add the tokens from a third of the way through a ViT to its last ones."""
     mirror: bool = False
     """Flip test-time augmentation: average each image's features with its mirror image's."""
+    mirror_shift: Span | None = None
+    """Move that mirror image UP:RIGHT pixels, so that a ViT's patches cut it elsewhere."""
     whiten: bool = False
     """Each epoch, fit a last linear map that shrinks the spread within clusters."""
     width: Annotated[int, Field(ge=8, le=16_384)] | None = None
@@ -104,6 +106,10 @@ class AugmentationConfig(Section):
     """The largest shift, in pixels."""
     erase: Share = 0.5
     """The chance of erasing a rectangle (random erasing)."""
+    zoom: float = Field(0, ge=0, le=1)
+    """The largest change of size, in doublings. Shape and position vary with it."""
+    exposure: float = Field(0, ge=0, le=2)
+    """The largest change of exposure, in stops. Gamma and white balance vary with it."""
     light: bool | Auto = False
     """Vary contrast, brightness and colour. `auto` does so for sets of both day and night."""
 
@@ -174,6 +180,8 @@ class TrainConfig(Section):
     """The optimiser. SGD has momentum 0.9."""
     learning_rate: Rate = 1e-4
     """The peak learning rate."""
+    frozen: float = Field(0, ge=0, lt=1)
+    """The share of a pretrained ViT's blocks, from its first, that training leaves unchanged."""
     weight_decay: float = Field(0.05, ge=0)
     """Weight decay, applied to every weight."""
     schedule: Literal["constant", "step", "cosine"] = "constant"

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 STRANGERS = 100  # The probability is that of one candidate among this many other objects.
 _MOST_ROWS, _MOST_ANCHORS = 16_384, 1024
@@ -19,7 +18,7 @@ class SameObjectScale(NamedTuple):
     """The mean cosine between two objects."""
 
     def probability(self, cosines: np.ndarray) -> np.ndarray:
-        return expit(self.log_odds(cosines))
+        return np.exp(-np.logaddexp(0, -self.log_odds(cosines)))
 
     def log_odds(self, cosines: np.ndarray, objects: int = STRANGERS) -> np.ndarray:
         """Of a best match among `objects` candidates: the fewer, the less chance can do."""

@@ -64,9 +64,14 @@ class LabellingModel:
         name_contradictions(known)
         return known
 
-    def label(self, embeddings: np.ndarray, known: Known, searcher: Searcher) -> PseudoLabels:
-        rows, scale = torch.from_numpy(embeddings), self.encoder.network.spec.same_object
-        return assign_labels(rows, known, self.config, searcher, scale=scale)
+    def label(
+        self, embeddings: np.ndarray, known: Known, searcher: Searcher, *, as_training: bool = False
+    ) -> PseudoLabels:
+        """`as_training` does without the model's scale, as the next epoch would."""
+        scale = None if as_training else self.encoder.network.spec.same_object
+        return assign_labels(
+            torch.from_numpy(embeddings), known, self.config, searcher, scale=scale
+        )
 
     def scale(
         self, gallery: np.ndarray, identities: np.ndarray, queries: np.ndarray

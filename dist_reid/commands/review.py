@@ -11,6 +11,7 @@ from dist_reid.commands.outputs import check_output
 from dist_reid.console import say
 from dist_reid.data.tables import write_table
 from dist_reid.errors import UserError
+from dist_reid.evaluation.trained import read_trained
 from dist_reid.inference.sources import embed_source, open_source
 from dist_reid.labelling.estimates import draw_random_questions, note_questions
 from dist_reid.labelling.questions import choose_questions, with_random_questions
@@ -29,7 +30,10 @@ def run_review(path: Path, source: Path, out: Path, settings: list[str], *, coun
     model = LabellingModel.load(path, settings)
     images, rows = embed_source(open_source(source, model.config, model.encoder), model.encoder)
     known = model.known(images)
-    found = model.label(rows, known, model.searcher)
+    # Answers about a run's own images go to its training, so they should mend its labels.
+    trained = read_trained(path, model.config.data)
+    as_training = trained is not None and trained.saw_most_of(images)
+    found = model.label(rows, known, model.searcher, as_training=as_training)
 
     # The run folder notes which questions were random, for the estimates in its report.
     folder, rng = path.expanduser(), np.random.default_rng(len(known.answers))

@@ -5,6 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from dist_reid.config import AugmentationConfig
 
@@ -61,6 +62,22 @@ def relight(images: Tensor, light: Tensor) -> Tensor:
     images = images.lerp(images.mean(dim=1, keepdim=True), grey)
     mean = images.mean(dim=(1, 2, 3), keepdim=True)
     return torch.addcmul(mean + brightness, images - mean, contrast).clamp_(0, 255)
+
+
+def zoom(images: Tensor, amounts: Tensor) -> Tensor:
+    """Resample float [b, 3, height, width]. `amounts` [4, b]: size, shape, across and down."""
+    size, shape, across, down = amounts
+    zeros = torch.zeros_like(size)
+    entries = [2 ** (size + shape / 2), zeros, across / 2, zeros, 2**size, down / 3]
+    grid = F.affine_grid(torch.stack(entries, dim=1).view(-1, 2, 3), list(images.shape), False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def expose(images: Tensor, stops: Tensor) -> Tensor:
+    """Change float [b, 3, height, width]. `stops` [5, b]: gamma, exposure, and each colour's."""
+    gamma, exposure, colours = stops.T[:, :, None, None].split([1, 1, 3], dim=1)
+    gain = 255 * 2 ** (exposure + colours / 4)
+    return (images / 255).pow_(2**gamma).mul_(gain).clamp_(max=255)
 
 
 def _keep_only(flat: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

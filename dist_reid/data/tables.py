@@ -7,8 +7,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bs4 import UnicodeDammit
-
 from dist_reid.errors import UserError
 from dist_reid.files import atomic_write
 
@@ -60,6 +58,8 @@ class Table:
 
 def read_text(file: Path) -> str:
     """A text file in any of the usual encodings, with "\\n" ending its lines."""
+    from bs4 import UnicodeDammit  # slow to import, and most commands read no text
+
     try:
         text = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
     except OSError as error:

@@ -78,6 +78,10 @@ class Trained:
         root = os.path.normpath(_folder_of(Path(self.data)) / self.below)
         return shared or str(parts[0].root) == root
 
+    def saw_most_of(self, images: ImageSet) -> bool:
+        some = with_digests(images.subset(slice(None, None, len(images) // _LANDMARKS + 1)))
+        return bool(np.isin(np.asarray(some.digests), self.digests).mean() > 0.5)
+
     def namesakes(self, images: ImageSet) -> np.ndarray:
         """A mask of the images whose identity has the name of one that was trained on."""
         return np.isin(_name_digests(images.text("identity") or [""] * len(images)), self.names)

@@ -63,9 +63,11 @@ def embed_store(
     return fill(embeddings, embed_sharded(encoder, store.take, len(store), world, stop_requested))
 
 
-def on_first_host(encoder: Encoder, count: int, world: World) -> Tensor:
+def on_first_host(
+    encoder: Encoder, count: int, world: World, dtype: torch.dtype = torch.float32
+) -> Tensor:
     """Room for `count` embeddings on rank 0's host, and for none on the other ranks."""
-    return torch.empty(0 if world.rank else count, encoder.width)
+    return torch.empty(0 if world.rank else count, encoder.width, dtype=dtype)
 
 
 def fill(room: Tensor, blocks: Iterator[Tensor]) -> Tensor:

@@ -33,10 +33,18 @@ def camera_neighbors(
     return cluster_neighbors(features, rows, k1=k1, cameras=apart, backend=backend)
 
 
-def proxy_labels(labels: np.ndarray, cameras: np.ndarray) -> np.ndarray:
-    """A number for each pair of a cluster and a camera. Outliers stay -1."""
-    pairs = np.where(labels < 0, -1, labels * (cameras.max() + 1) + cameras)
-    return np.unique(pairs, return_inverse=True)[1] - (labels < 0).any()
+def proxy_labels(labels: np.ndarray, cameras: np.ndarray, most: int) -> np.ndarray:
+    """A number for each pair of a cluster and a camera. Outliers stay -1.
+
+    Where that makes over `most`, cameras share proxies, down to one for each cluster.
+    """
+    groups = cameras.max() + 1
+    while True:
+        pairs = np.where(labels < 0, -1, labels * groups + cameras % groups)
+        proxies = np.unique(pairs, return_inverse=True)[1] - (labels < 0).any()
+        if proxies.max() < most or groups == 1:
+            return proxies
+        groups = min(groups // 2, max(4 * most // (labels.max() + 1), 1))
 
 
 def standardize_by_camera(features: Tensor, cameras: Tensor, *, prior_rows: float = 32) -> Tensor:

@@ -18,6 +18,7 @@ _RIVALS = 8  # nearest groups that each might join
 _SPLITS = 4  # of each cluster's tree, from its top
 _MOST_IN_A_TREE = 256
 _SHOWN = 16
+_LEAN_TO_SAME = 1.5  # in log odds: labels part one object more often than they join two
 
 
 class Question(NamedTuple):
@@ -131,7 +132,7 @@ def _chance_of_same(
         np.average(cosines[side], weights=pairs[side]) if side.any() else default
         for side, default in ((together, cosines.max()), (~together, 0))
     )
-    return expit(4 * ((cosines - apart) / max(joined - apart, 1e-6) - clustered))
+    return expit(4 * ((cosines - apart) / max(joined - apart, 1e-6) - clustered) + _LEAN_TO_SAME)
 
 
 def _is_settled(doubt: _Doubt, known: Known) -> bool:

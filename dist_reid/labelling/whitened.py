@@ -1,6 +1,7 @@
 """Labels and whitening, each fitted in turn to the other."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dist_reid.algorithms.clustering.silhouette import Sample
@@ -14,6 +15,12 @@ _FIRST_ROUNDS = 3  # of whitening and clustering, before any labels exist
 _MANY_CLUSTERS = 100  # fewer may well be views, such as faces and ears, and not objects
 # Footage has few objects in many frames, so a whitening by labels alone learns each wrong join.
 _SHARE_FOR_FOOTAGE = 0.5
+_MOST_IN_FP32 = 50_000
+
+
+def features_dtype(count: int, to_be_whitened: bool) -> torch.dtype:
+    """The wide features are most of rank 0's memory, and whitening reads them in blocks."""
+    return torch.float16 if to_be_whitened and count > _MOST_IN_FP32 else torch.float32
 
 
 def whitened_rows(
@@ -25,10 +32,12 @@ def whitened_rows(
     return _refitted(features, previous, known, config, searcher)
 
 
-def model_whitening(features: Tensor, labels: np.ndarray, settings: ModelConfig) -> Whitening:
+def model_whitening(
+    features: Tensor, labels: np.ndarray, cameras: np.ndarray | None, settings: ModelConfig
+) -> Whitening:
     """The map that the model keeps. The fewer the clusters, the less it trusts them."""
     share = max(1 - len(np.unique(labels[labels >= 0])) / _MANY_CLUSTERS, 0)
-    return _fit(features, labels, settings, share)
+    return _fit(features, labels, settings, share, cameras)
 
 
 def _first_labels(features: Tensor, known: Known, config: Config, searcher: Searcher) -> np.ndarray:
@@ -53,7 +62,13 @@ def _refitted(
 
 
 def _fit(
-    features: Tensor, labels: np.ndarray | None, settings: ModelConfig, share: float = 0
+    features: Tensor,
+    labels: np.ndarray | None,
+    settings: ModelConfig,
+    share: float = 0,
+    cameras: np.ndarray | None = None,
 ) -> Whitening:
     parts, width = 1 + settings.stripes, settings.width
-    return fit_whitening(features, labels, parts, total_covariance_share=share, width=width)
+    return fit_whitening(
+        features, labels, parts, cameras=cameras, total_covariance_share=share, width=width
+    )

@@ -62,7 +62,7 @@ class Network(nn.Module):
         images = self.normalize(pixels)
         features = backbone(images, drop_path_scales)
         if self.spec.mirror and self._may_mirror and not self.training:
-            features = (features + backbone(images.flip(3), drop_path_scales)) / 2
+            features = (features + backbone(self._mirrored(images), drop_path_scales)) / 2
         embeddings = F.normalize(self.neck(features.flatten(1)), dim=1)
         if self.training or not self._whitens:
             return embeddings
@@ -71,6 +71,18 @@ class Network(nn.Module):
 
     def normalize(self, pixels: Tensor) -> Tensor:
         return torch.addcmul(self.offset, pixels, self.gain)
+
+    def _mirrored(self, images: Tensor) -> Tensor:
+        """The shift makes a ViT's patches cut the image elsewhere, so that two views err apart."""
+        if not self.spec.mirror_shift:
+            return images.flip(3)
+        up, right = self.spec.mirror_shift
+        height, width = self.spec.input_size
+        rows = (torch.arange(height, device=images.device) + up).clamp(0, height - 1)
+        columns = (torch.arange(width - 1, -1, -1, device=images.device) + right).clamp(
+            0, width - 1
+        )
+        return images.index_select(2, rows).index_select(3, columns)
 
     @contextmanager
     def unwhitened(self, *, mirror: bool = True) -> Iterator["Network"]:

@@ -26,3 +26,5 @@ class ModelSpec(BaseModel):
     same_object: SameObjectScale | None = None
     width: int | None = Field(None, gt=0, le=16_384)
     """Of an embedding, if the whitening narrows it."""
+    mirror_shift: tuple[int, int] | None = None
+    """Pixels up and to the right."""

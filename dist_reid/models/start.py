@@ -22,7 +22,8 @@ def starting_network(config: Config, input_size: tuple[int, int]) -> Network:
             f"The recipe {config.name} starts from weights that you supply. Add "
             "model.weights=FILE, or model.weights=pretrained for timm's, or model.weights=random."
         )
-    chosen = settings.model_dump(include=_HEAD) | {"input_size": input_size, "same_object": None}
+    chosen = settings.model_dump(include={*_HEAD, "mirror_shift"})
+    chosen |= {"input_size": input_size, "same_object": None}
     chosen |= {key: x for key in ("mean", "std") if (x := getattr(settings, key)) != "auto"}
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.seed)
@@ -34,6 +35,8 @@ def starting_network(config: Config, input_size: tuple[int, int]) -> Network:
         loaded = load_model(settings.weights, input_size=input_size)
         same_head = all(getattr(loaded.spec, key) == chosen[key] for key in _HEAD)
         chosen["width"] = loaded.spec.width if same_head else None
+        if same_head and config.train.epochs == 0:  # Its embeddings must stay as they are.
+            del chosen["mirror_shift"]
         network = Network(loaded.spec.model_copy(update=chosen))
         network.backbone.load_state_dict(loaded.backbone.state_dict())
         if same_head:

@@ -4,10 +4,13 @@ import hashlib
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
+from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from dist_reid.config import HUB
 from dist_reid.errors import UserError
@@ -18,11 +21,12 @@ from dist_reid.models.spec import ModelSpec
 
 MODEL_FILE = "model.safetensors"
 FORMAT = 2
-_FIELDS_OF_FORMAT_2 = {"same_object", "width"}
+_FIELDS_OF_FORMAT_2 = {"same_object", "width", "mirror_shift"}
 # One entry holds everything, because safetensors writes several in a random order.
 _ENTRY = "dist_reid"
 _BACKBONE = "backbone.model."
 _KEYS_SHOWN = 8
+_DRAWS = ("uniform_", "normal_", "erfinv_", "mul_", "add_", "clamp_")
 
 
 def save_model(network: Network, path: Path) -> None:
@@ -59,7 +63,8 @@ def load_model(
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
     spec = trained.model_copy(update={"input_size": tuple(input_size or trained.input_size)})
-    with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random numbers alone.
+    # Loading leaves the caller's random numbers alone.
+    with torch.random.fork_rng(devices=[]), _Uninitialised():
         network = Network(spec)
     if spec.input_size != trained.input_size:
         inner = {
@@ -69,6 +74,19 @@ def load_model(
     _check_fit(weights, network, file)
     network.load_state_dict(weights, strict=False)
     return network.eval()
+
+
+class _Uninitialised(TorchFunctionMode):
+    """Skips the drawing of weights that a file will replace, which takes longer than reading it."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, function.__name__
+        target = args[0] if args else kwargs.get("tensor")
+        if isinstance(target, nn.Parameter) and name.endswith(_DRAWS):
+            return target
+        return function(*args, **kwargs)
 
 
 def _downloaded(name: str) -> Path:

@@ -29,7 +29,8 @@ class Verdict(NamedTuple):
 def judge(records: list[Record], *, proxies: bool = False) -> list[Verdict]:
     """A verdict on each sign that the records hold, mostly at the last epoch.
 
-    With `proxies` and cameras, the loss has a second term, and no known level for guessing.
+    Release 0.1.0 recorded only the whole loss. With `proxies` and cameras, that has no known level
+    for guessing.
     """
     trained = [record for record in records if record.epoch and record.clusters]
     if not trained:
@@ -41,7 +42,7 @@ def judge(records: list[Record], *, proxies: bool = False) -> list[Verdict]:
         _collapse(trained),
         _stability(last),
         _cameras(last),
-        None if proxies and last.cross_camera_share is not None else _loss(last),
+        _loss(last, proxies and last.cross_camera_share is not None),
         _identities(last),
         _retrieval(records),
     )
@@ -118,15 +119,16 @@ def _cameras(last: Record) -> Verdict | None:
     )
 
 
-def _loss(last: Record) -> Verdict | None:
-    if last.loss is None:
+def _loss(last: Record, has_proxies: bool) -> Verdict | None:
+    loss = last.losses.get("cluster") if last.losses or has_proxies else last.loss
+    if loss is None:
         return None
     guessing = math.log(last.clusters)
     return Verdict(
         "Loss",
-        f"{last.loss:.2f}",
+        f"{loss:.2f}",
         f"against {guessing:.2f} for guessing among the clusters.",
-        last.loss < guessing,
+        loss < guessing,
         "The model has not learned its own labels. If the curve is falling, raise `train.epochs`."
         " If it is rising, divide `train.learning_rate` by 3; if flat, multiply it by 3.",
     )

@@ -13,7 +13,9 @@ from dist_reid.data.augmentation import (
     augment,
     draw_augmentation,
     draw_light,
+    expose,
     relight,
+    zoom,
 )
 from dist_reid.data.prefetch import prefetched, staged
 from dist_reid.data.sampler import sample_epoch
@@ -61,14 +63,26 @@ def epoch_batches(
         kept = rng.random((len(drop_rates), 2, plan.batch_size)) >= drop_rates
         scales = np.ascontiguousarray((kept / (1 - drop_rates))[:, :, slots], np.float32)
         light = np.ascontiguousarray(draw_light(plan.batch_size, rng)[:, slots])
+        amounts = rng.uniform(-1, 1, (9, plan.batch_size))[:, slots].astype(np.float32, order="C")
         pixels = images.store.take(chosen[step, slots])
-        arrays = [chosen[step], pixels, scales, light, *(change[slots] for change in changes)]
+        arrays = [
+            chosen[step],
+            pixels,
+            scales,
+            light,
+            amounts,
+            *(change[slots] for change in changes),
+        ]
         return [staged(array, world.device) for array in arrays]
 
     for loaded in prefetched(load, range(first_step, plan.steps_per_epoch), world.device):
         on_device = (tensor.to(world.device, non_blocking=True) for tensor in loaded)
-        indices, pixels, scales, light, *changes = on_device
+        indices, pixels, scales, light, amounts, *changes = on_device
         augmented = augment(pixels, AugmentationParams(*changes), fill)
         if images.varies_light:
             augmented = relight(augmented, light)
+        if strength := config.augmentation.exposure:
+            augmented = expose(augmented, strength * amounts[:5])
+        if strength := config.augmentation.zoom:
+            augmented = zoom(augmented, strength * amounts[5:])
         yield Batch(indices, augmented, scales if drop_rates.any() else None)

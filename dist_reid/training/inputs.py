@@ -27,6 +27,8 @@ class TrainingImages:
     known: Known
     """It has names under `train.supervised` alone."""
     varies_light: bool = False
+    light_is_camera: bool = False
+    """Whether `known.cameras` are only day and night."""
 
     def fingerprint(self) -> str:
         """Of all that a resumed run must find unchanged, which leaves out the answers."""
@@ -86,7 +88,9 @@ def open_inputs(
     )
     name_contradictions(known)
     unlabelled = replace(store, images=ImageSet(images.root, images.paths))
-    return TrainingImages(unlabelled, known, light is True), Truth(store, test_set)
+    light_is_camera = images.cameras is None and cameras is not None
+    training = TrainingImages(unlabelled, known, light is True, light_is_camera)
+    return training, Truth(store, test_set)
 
 
 def _names(images: ImageSet, config: Config, layout: str) -> np.ndarray | None:

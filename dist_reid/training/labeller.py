@@ -19,14 +19,14 @@ from dist_reid.errors import UserError
 from dist_reid.inference.embedding import embed_sharded, fill, on_first_host
 from dist_reid.labelling.neighborhood import Neighborhood
 from dist_reid.labelling.pipeline import PseudoLabels, assign_labels
-from dist_reid.labelling.whitened import model_whitening, whitened_rows
+from dist_reid.labelling.whitened import features_dtype, model_whitening, whitened_rows
 from dist_reid.recipes import override
 from dist_reid.reporting.record import Record
 from dist_reid.reporting.snapshot import save_snapshot
 from dist_reid.training.inputs import TrainingImages
 from dist_reid.training.pace import timed
 from dist_reid.training.state import State
-from dist_reid.training.targets import Targets, restore_targets, starting_state
+from dist_reid.training.targets import Targets, neighbors_state, restore_targets, starting_state
 from dist_reid.training.trainer import Trainer
 
 # Later embeddings have learned the clusters by heart, and no longer tell an object's size.
@@ -42,6 +42,11 @@ class Labeller:
     """With the true identities, which only `_describe` and the report's pictures see."""
     trainer: Trainer
     stop_requested: Callable[[], bool]
+
+    def __post_init__(self) -> None:
+        if self.images.light_is_camera and self.config.clustering.use_cameras == "auto":
+            # Clusters of one light look best without labels, and teach the model nothing.
+            self.config = override(self.config, ["clustering.use_cameras=true"])
 
     def label(self, epoch: int, state: State, *, fit_whitening: bool) -> tuple[Record, Targets]:
         """An epoch's record so far, and what its steps train against."""
@@ -61,13 +66,15 @@ class Labeller:
                 found = assign_labels(rows, known, config, searcher, neighborhood=kept)
                 _check_clusters(found, epoch)
                 if config.model.whiten and fit_whitening:
-                    whitening = model_whitening(features, found.labels, config.model)
+                    whitening = model_whitening(features, found.labels, known.cameras, config.model)
                 # The loss sees features as the neck standardises them, and never whitened.
                 memory = (
                     standardize_(features) if config.model.whiten else found.memory_init_features
                 )
                 cameras = known.cameras if "proxy" in trainer.loss_weights else None
                 start = starting_state(found.labels, memory, cameras)
+                if "neighbors" in trainer.loss_weights:
+                    start |= neighbors_state(memory, rows, found, known, config.clustering)
             seconds["calibrate"] = found.calibration_seconds
             seconds["cluster"] -= found.calibration_seconds
             record = self._describe(epoch, found, rows, previous, searcher)
@@ -94,16 +101,16 @@ class Labeller:
         features = self._embed(sample, mirror=True, whitened=labels is None)
 
         def on_first(searcher: Searcher) -> tuple[Whitening | None, SameObjectScale | None]:
-            rows, whitening = features, None
+            rows, whitening, sampled = features, None, known.subset(sample)
             if labels is None:
                 clusters = assign_labels(rows, known, config, searcher).labels
             else:
                 clusters = labels[sample]
                 if config.model.whiten:
-                    whitening = model_whitening(features, clusters, config.model)
+                    whitening = model_whitening(features, clusters, sampled.cameras, config.model)
                     rows = whitening.of_many(features, searcher.device)
-            tracks = known.subset(sample).tracks
-            return whitening, fit_scale(rows.numpy(), clusters, tracks, trained=labels is not None)
+            trained = labels is not None
+            return whitening, fit_scale(rows.numpy(), clusters, sampled.tracks, trained=trained)
 
         whitening, scale = on_first_with_search(trainer.world, config.clustering.backend, on_first)
         if whitening:
@@ -119,7 +126,8 @@ class Labeller:
 
         with nullcontext() if whitened else encoder.network.unwhitened(mirror=mirror):
             blocks = embed_sharded(encoder, read, len(rows), world, self.stop_requested)
-            return fill(on_first_host(encoder, len(rows), world), blocks)
+            dtype = features_dtype(len(rows), self.config.model.whiten and not whitened)
+            return fill(on_first_host(encoder, len(rows), world, dtype), blocks)
 
     def _describe(
         self,

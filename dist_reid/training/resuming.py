@@ -26,17 +26,23 @@ FREE_SETTINGS = (
     "train.activation_checkpointing",
     "train.checkpoint",
 )
-# What the bundled recipes set in release 0.1.0, and what they set now.
+# What the bundled recipes set in release 0.1.0, and then what they set now.
 _CHANGED_SINCE_FIRST_RELEASE = {
+    "augmentation.exposure": (0, 0.4),
     "augmentation.light": (False, "auto"),
+    "augmentation.zoom": (0, 0.15),
     "clustering.adopt_outliers": (False, True),
     "clustering.k1": (30, "auto"),
     "clustering.k2": (6, "auto"),
     "clustering.min_samples": (4, "auto"),
     "clustering.use_cameras": (True, "auto"),
     "clustering.mirror": (True, False),
+    "model.backbone": ("vit_small_patch16_224.dino", "vit_base_patch16_clip_quickgelu_224.openai"),
     "model.fit_shape": (False, True),
+    "model.mirror_shift": (None, [6, 4]),
     "model.width": (None, 512),
+    "train.frozen": (0, 0.35),
+    "train.learning_rate": (6e-5, 2e-5, 8e-5),
 }
 
 
@@ -48,9 +54,9 @@ def with_stored_settings(config: Config, stored: dict[str, Any], *, first_releas
     kept += ["data.answers"] * (config.data.answers is None)
     if first_release:
         kept += ["train.reference_batch_size"]
-        now.pop("losses.stripes", None)
-        changed = _CHANGED_SINCE_FIRST_RELEASE.items()
-        kept += [key for key, pair in changed if (before.get(key), now.get(key)) == pair]
+        now = {key: value for key, value in now.items() if not key.startswith("losses.")}
+        for key, (then, *today) in _CHANGED_SINCE_FIRST_RELEASE.items():
+            kept += [key] * (before[key] == then and now[key] in today)
     return override(Config(), now | {key: before[key] for key in kept})
 
 

@@ -11,13 +11,18 @@ from dist_reid.algorithms.memory import (
     CameraProxies,
     ClusterMemory,
     State,
-    group_sums,
     memory_state,
 )
-from dist_reid.config import MemoryConfig
+from dist_reid.algorithms.soft_neighbors import SoftNeighbors
+from dist_reid.config import ClusteringConfig, MemoryConfig
 from dist_reid.distributed.world import World
-from dist_reid.labelling.cameras import proxy_labels
+from dist_reid.labelling.cameras import proxy_labels, standardize_by_camera
+from dist_reid.labelling.known import Known
+from dist_reid.labelling.pipeline import PseudoLabels
 from dist_reid.training.losses import LossInput
+
+_BLOCK = 4096
+_MOST_PROXY_VALUES = 2**31  # 4.3 GB on each GPU
 
 
 @dataclass(frozen=True)
@@ -26,29 +31,43 @@ class Targets:
     memories: list[ClusterMemory]
     rows: Tensor
     """[memories, images]: each image's row in each memory."""
+    neighbors: SoftNeighbors | None = None
 
     def loss_input(self, embeddings: Tensor, indices: Tensor, parts: int) -> LossInput:
         rows, (memory, *proxies) = self.rows[:, indices], self.memories
-        if proxies:
-            return LossInput(embeddings, rows[0], memory, rows[1], proxies[0], parts)
-        return LossInput(embeddings, rows[0], memory, None, None, parts)
+        by_camera = (rows[1], proxies[0]) if proxies else (None, None)
+        return LossInput(embeddings, rows[0], memory, *by_camera, parts, indices, self.neighbors)
 
     def update(self, embeddings: Tensor, indices: Tensor) -> None:
         for memory, rows in zip(self.memories, self.rows[:, indices], strict=True):
             memory.update(embeddings, rows)
 
     def state(self) -> dict[str, Tensor]:
-        return _joined(self.rows, [memory.state() for memory in self.memories])
+        state = _joined(self.rows, [memory.state() for memory in self.memories])
+        return state | (self.neighbors._asdict() if self.neighbors else {})
 
 
 def starting_state(
     labels: np.ndarray, features: Tensor, cameras: np.ndarray | None
 ) -> dict[str, Tensor]:
     """For `restore_targets`: each row is the mean of its images. `cameras` add proxies."""
-    rows = [labels] if cameras is None else [labels, proxy_labels(labels, cameras)]
-    sums = (torch.from_numpy(group_sums(features.numpy(), groups)) for groups in rows)
-    memories = [memory_state(torch.nn.functional.normalize(x, dim=1, out=x)) for x in sums]
+    most = _MOST_PROXY_VALUES // features.shape[1]
+    rows = [labels] if cameras is None else [labels, proxy_labels(labels, cameras, most)]
+    memories = [memory_state(_unit_means(features, groups)) for groups in rows]
     return _joined(torch.from_numpy(np.stack(rows)), memories)
+
+
+def neighbors_state(
+    features: Tensor, rows: Tensor, found: PseudoLabels, known: Known, settings: ClusteringConfig
+) -> dict[str, Tensor]:
+    """What the `neighbors` loss adds to that. `rows` are those that were labelled."""
+    cameras = torch.zeros(len(rows), dtype=torch.int64)
+    if known.cameras is not None and (not found.neighborhood or found.neighborhood.cameras):
+        cameras = torch.from_numpy(known.cameras)
+        rows = standardize_by_camera(rows, cameras) if settings.standardize else rows
+    # A copy, since a checkpoint cannot hold one tensor twice.
+    penalty = torch.tensor(settings.camera_penalty)
+    return SoftNeighbors(features, rows.clone(), cameras, penalty)._asdict()
 
 
 def restore_targets(state: dict[str, Tensor], settings: MemoryConfig, world: World) -> Targets:
@@ -64,7 +83,18 @@ def restore_targets(state: dict[str, Tensor], settings: MemoryConfig, world: Wor
         clusters = rows.new_empty(len(parts[1]["bank"])).index_put_((clustered[1],), clustered[0])
         temperature = settings.proxy_temperature
         memories.append(CameraProxies(parts[1], clusters, temperature=temperature, **rule))
-    return Targets(state["rows"][0].numpy(force=True), memories, rows)
+    soft = [state[name].to(world.device) for name in SoftNeighbors._fields if name in state]
+    neighbors = SoftNeighbors(*soft) if soft else None
+    return Targets(state["rows"][0].numpy(force=True), memories, rows, neighbors)
+
+
+def _unit_means(features: Tensor, groups: np.ndarray) -> Tensor:
+    """In fp32, which a large set's features are not."""
+    sums = torch.zeros(groups.max() + 2, features.shape[1])  # the outliers' first
+    places = torch.from_numpy(groups + 1).long()
+    for block, own in zip(features.split(_BLOCK), places.split(_BLOCK), strict=True):
+        sums.index_add_(0, own, block.float())
+    return torch.nn.functional.normalize(sums[1:], dim=1, out=sums[1:])
 
 
 def _joined(rows: Tensor, memories: list[State]) -> dict[str, Tensor]:

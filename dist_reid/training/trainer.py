@@ -51,6 +51,8 @@ class Trainer:
         )
         if config.train.activation_checkpointing:
             backbone.model.set_grad_checkpointing(True)
+        if isinstance(backbone, ViT) and config.model.weights != "random":
+            backbone.freeze(config.train.frozen)
         if isinstance(backbone, ViT) and should_compile(config.train, plan, world.device):
             backbone.compile_blocks()
         self.engine = Engine(network, config.train, plan.batch_size, self.dtype, world)

@@ -143,6 +143,26 @@ def test_a_whitened_run_resumes_to_the_bit(whitened_run, tmp_path, stop_at):
     assert_same(tmp_path, whitened_run)
 
 
+def test_a_shifted_mirror_is_stored_and_exported(tmp_path):
+    run(tmp_path, *WHITENED, "model.mirror_shift=3:2")
+    images = np.random.default_rng(0).integers(0, 256, (5, 3, 32, 16), np.uint8)
+    encoder = Encoder.load(tmp_path, device="cpu")
+    assert encoder.network.spec.mirror_shift == (3, 2)
+    run_export(tmp_path, tmp_path / "model.onnx", [])
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    exported = session.run(None, {"images": np.float32(images)})[0]
+    np.testing.assert_allclose(exported, encoder(images), atol=1e-4)
+
+
+def test_a_run_of_no_epochs_keeps_a_models_embeddings_under_another_shift(whitened_run, tmp_path):
+    start = [f"model.weights={whitened_run}", "train.epochs=0", "model.mirror_shift=3:2"]
+    run(tmp_path, *WHITENED, *start)
+    images = np.random.default_rng(0).integers(0, 256, (5, 3, 32, 16), np.uint8)
+    np.testing.assert_array_equal(
+        Encoder.load(tmp_path)(images), Encoder.load(whitened_run)(images)
+    )
+
+
 def test_two_ranks_agree_with_one(whitened_run, tmp_path):
     on_ranks(2, {"run": TinyRun(tmp_path, WHITENED)})
     assert_same(tmp_path, whitened_run, 1e-4)
@@ -160,3 +180,36 @@ def test_the_encoder_and_onnx_both_mirror_and_whiten(whitened_run, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     (embeddings,) = session.run(None, {"images": np.float32(images)})
     np.testing.assert_allclose(embeddings, encoder(images), atol=1e-4)
+
+
+def test_the_part_that_tells_clusters_apart_counts_for_more():
+    rng, labels = np.random.default_rng(0), np.arange(2000) // 4
+    noise = rng.normal(size=(2000, 16)) * np.repeat([1, 1.5], 8)
+    rows = torch.tensor(rng.normal(size=(500, 16))[labels] + noise).float()
+    whitened = fit_whitening(rows, labels, 2)(rows).unflatten(1, (2, 8))
+    # Less their own means, clusters of four keep 3/4 of shares of 1/2 and 9/13.
+    assert whitened[:, 0].std() / whitened[:, 1].std() == pytest.approx((18 / 13) ** 2, rel=0.12)
+
+
+@pytest.mark.parametrize("objects_move", [True, False])
+def test_a_cameras_direction_shrinks_only_if_objects_pass_several(objects_move):
+    rng, labels = np.random.default_rng(0), np.arange(800) // 4
+    cameras = (np.arange(800) if objects_move else labels) % 2
+    rows = rng.normal(size=(200, 64))[labels] + rng.normal(size=(800, 64)) + 0.3 * cameras[:, None]
+    rows = torch.tensor(rows).float()
+
+    def gap(**told):
+        whitened = fit_whitening(rows, labels, 1, **told)(rows)
+        return (whitened[cameras == 0].mean(dim=0) - whitened[cameras == 1].mean(dim=0)).norm()
+
+    ratio = float(gap(cameras=cameras) / gap())
+    assert ratio < 0.4 if objects_move else ratio == pytest.approx(1, abs=1e-4)
+
+
+@given(SEEDS)
+def test_features_in_fp16_are_whitened_as_their_values_in_fp32(seed):
+    rows, labels = scattered(seed)
+    half, cpu = rows.half(), torch.device("cpu")
+    whitened = [fit_whitening(x, labels, 2).of_many(x, cpu) for x in (half, half.float())]
+    assert torch.equal(*whitened)
+    assert torch.equal(standardize_(half.clone()), standardize_(half.float()).half())

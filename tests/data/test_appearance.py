@@ -5,7 +5,7 @@ from PIL import Image
 from support.image_trees import noise, write_images
 
 from dist_reid.data.appearance import fitted_size, has_day_and_night, night_or_day
-from dist_reid.data.augmentation import draw_light, relight
+from dist_reid.data.augmentation import draw_light, expose, relight, zoom
 from dist_reid.data.sampler import sample_epoch
 from dist_reid.data.sets import ImageSet
 from dist_reid.data.store import open_store
@@ -46,3 +46,16 @@ def test_a_long_track_does_not_crowd_out_its_clusters_short_ones():
     how = {"steps": 300, "batch_size": 4, "images_per_cluster": 4, "rng": np.random.default_rng(0)}
     drawn = sample_epoch(np.zeros(1000, int), None, tracks=tracks, **how)
     assert np.bincount(tracks[drawn.ravel()]) / drawn.size == pytest.approx([1 / 3] * 3, abs=0.06)
+
+
+def test_one_stop_doubles_the_light_and_nothing_passes_white():
+    images = torch.tensor([50.0, 200]).expand(1, 3, 1, 2)
+    brighter = expose(images, torch.tensor([0.0, 1, 0, 0, -4])[:, None])
+    torch.testing.assert_close(brighter[0, :, 0], torch.tensor([[100.0, 255]] * 2 + [[50, 200]]))
+
+
+def test_zooming_by_one_doubling_spreads_the_middle_half_over_the_image():
+    ramp = torch.arange(8.0).expand(1, 3, 4, 8)
+    torch.testing.assert_close(zoom(ramp, torch.zeros(4, 1)), ramp)
+    zoomed = zoom(ramp, torch.tensor([-1.0, 0, 0, 0])[:, None])
+    torch.testing.assert_close(zoomed, 1.75 + ramp / 2)

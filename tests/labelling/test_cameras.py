@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support.dense_algorithms import people, unit
 
-from dist_reid.labelling.cameras import standardize_by_camera
+from dist_reid.labelling.cameras import proxy_labels, standardize_by_camera
 
 
 def standardized(rows):
@@ -38,3 +40,17 @@ def test_what_a_camera_adds_is_removed():
 def test_rows_on_the_mean_stay_as_they_are(count):
     rows = unit(np.ones((count, 4)))
     np.testing.assert_array_equal(run(rows, [0] * count), rows)
+
+
+@given(st.integers(0, 999), st.integers(1, 400))
+def test_proxies_keep_within_their_limit_and_never_span_clusters(seed, most):
+    rng = np.random.default_rng(seed)
+    labels, cameras = np.arange(300) % 21 - 1, rng.integers(50, size=300)
+    proxies = proxy_labels(labels, cameras, most)
+    count, pairs = (
+        proxies.max() + 1,
+        len(set(zip(labels[labels >= 0], cameras[labels >= 0], strict=True))),
+    )
+    assert count == pairs if pairs <= most else count <= max(most, 20)
+    assert len(set(zip(proxies, labels, strict=True))) == count + 1
+    assert ((proxies < 0) == (labels < 0)).all()

@@ -16,7 +16,7 @@ def test_the_models_whitening_doubts_a_few_clusters(clusters, share):
     features = torch.randn(600, 8, generator=torch.manual_seed(0))
     labels = np.arange(600) % clusters
     expected = fit_whitening(features, labels, 1, total_covariance_share=share)
-    torch.testing.assert_close(model_whitening(features, labels, ModelConfig()), expected)
+    torch.testing.assert_close(model_whitening(features, labels, None, ModelConfig()), expected)
 
 
 def test_a_large_sets_first_whitening_comes_from_a_sample_with_its_tracks(monkeypatch):

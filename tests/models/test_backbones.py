@@ -53,6 +53,14 @@ def test_a_mirrored_network_averages_both_views_but_trains_on_one():
     torch.testing.assert_close(mirrored.train()(pixels), plain.train()(pixels))
 
 
+def test_the_mirror_image_moves_up_and_right_and_its_edges_repeat():
+    plain, pixels = tiny_network(), 255 * IMAGES.sigmoid()
+    moved = F.pad(pixels.flip(3), (4, -4, -6, 6), mode="replicate")
+    views = [plain.backbone(plain.normalize(view), None)[:, 0] for view in (pixels, moved)]
+    shifted = tiny_network(mirror=True, mirror_shift=(6, 4))
+    torch.testing.assert_close(shifted(pixels), F.normalize(plain.neck(sum(views) / 2)))
+
+
 def test_stochastic_depth_scales_the_branches_that_timm_drops():
     vit = perturbed(tiny_network().backbone)
     keep = torch.tensor([[[0, 2, 2], [2, 0, 2]], [[2, 2, 0], [0, 2, 2]]]).float()

@@ -175,3 +175,9 @@ def test_runs_are_compared_and_scores_on_other_images_are_flagged(tmp_path, fing
     for words in "40.0%", "60.0%", "<b>, epoch 1: 40%", "train.epochs", f"Open set {fingerprint}":
         assert words in text
     assert "seed" not in text and ("cannot be compared" in text) == (fingerprint == "other")
+
+
+@pytest.mark.parametrize(("cluster", "healthy"), [(0.5, True), (9.0, False)])
+def test_only_the_cluster_term_is_set_beside_guessing(cluster, healthy):
+    record = Record(epoch=3, **HEALTHY | {"loss": 20.0}, losses={"cluster": cluster, "stripes": 5})
+    assert next(x for x in judge([record]) if x.subject == "Loss").healthy == healthy

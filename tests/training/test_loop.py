@@ -180,3 +180,14 @@ def test_each_epochs_record_reaches_the_calling_process_as_it_ends(tmp_path, ran
     finished = fit(config, tmp_path, ranks=ranks, on_epoch=on_epoch)
     assert [record for record, _ in seen] == finished.metrics == metrics(tmp_path)
     assert not seen[0][1]
+
+
+@pytest.mark.parametrize("pretrained", [True, False])
+def test_frozen_blocks_keep_their_weights_unless_those_are_random(tmp_path, pretrained):
+    run(tmp_path / "start", "train.epochs=0")
+    weights = tmp_path / "start" if pretrained else "random"
+    run(tmp_path / "run", "train.frozen=0.5", f"model.weights={weights}")
+    before, after = (load_file(tmp_path / x / "model.safetensors") for x in ("start", "run"))
+    names = ["pos_embed", "blocks.0.mlp.fc1.weight", "blocks.1.mlp.fc1.weight", "norm.weight"]
+    kept = [torch.equal(*(x[f"backbone.model.{name}"] for x in (before, after))) for name in names]
+    assert kept == [pretrained, pretrained, False, False]

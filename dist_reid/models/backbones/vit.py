@@ -48,6 +48,14 @@ class ViT(Backbone):
         # One block's code serves them all, which compiles in a fraction of the whole model's time.
         self.training_block = torch.compile(_run_block, dynamic=False)
 
+    def freeze(self, share: float) -> None:
+        """Keep the weights of this share of the blocks and all before them: no backward pass."""
+        model = self.model
+        if count := int(share * self.depth):
+            model.requires_grad_(False)
+            for module in *model.blocks[count:], model.norm:
+                module.requires_grad_(True)
+
     def forward(self, images: Tensor, drop_path_scales: Tensor | None) -> Tensor:
         model = self.model
         tokens = model.norm_pre(model._pos_embed(model.patch_embed(images)))
