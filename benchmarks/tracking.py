@@ -17,7 +17,7 @@ import numpy as np
 import yaml
 
 SEQUENCES = ["MOT16-09", "MOT16-11", "PETS09-S2L1"]
-NO_REID = "none"
+NO_REID, TRUTH = "none", "true identities"
 LEAST_SCORE = 0.1  # BoT-SORT ignores detections below it, so they need no embedding.
 
 
@@ -26,6 +26,8 @@ def main() -> None:
     os.environ.update(YOLO_AUTOINSTALL="false", YOLO_OFFLINE="true")
     changes = {key: yaml.safe_load(value) for key, value in options.set}
     models = {NO_REID: None} | {model.stem: model for model in options.models}
+    if options.models:  # What knowing who is who would give, at the last model's settings.
+        models[TRUTH] = options.models[-1]
     print(f"| Re-ID | {' | '.join(options.sequences)} | All |")
     print("|---" * (len(options.sequences) + 2) + "|")
     for name, model in models.items():
@@ -33,7 +35,7 @@ def main() -> None:
         for sequence in (options.data / sequence for sequence in options.sequences):
             tracks = options.out / name / f"{sequence.name}.txt"
             tracks.parent.mkdir(parents=True, exist_ok=True)
-            rows = track(sequence, model, changes, options.out / "cache")
+            rows = track(sequence, model, changes, options.out / "cache", name == TRUTH)
             np.savetxt(tracks, rows, "%d,%d,%.2f,%.2f,%.2f,%.2f,%.3f,-1,-1,-1")
             scores.append(score(sequence, tracks))
         cells = " | ".join(_describe(*counts) for counts in [*scores, np.sum(scores, axis=0)])
@@ -41,7 +43,9 @@ def main() -> None:
     print("Each cell is IDF1 in %, and identity switches.")
 
 
-def track(sequence: Path, model: Path | None, changes: dict[str, Any], cache: Path) -> np.ndarray:
+def track(
+    sequence: Path, model: Path | None, changes: dict[str, Any], cache: Path, oracle: bool
+) -> np.ndarray:
     """Rows of frame, track, left, top, width, height and score.
 
     The camera's motion and the embeddings come from Ultralytics' own classes. They do not depend
@@ -63,6 +67,8 @@ def track(sequence: Path, model: Path | None, changes: dict[str, Any], cache: Pa
         cache / f"{sequence.name}-{hashlib.sha256(model.read_bytes()).hexdigest()[:16]}.npy",
         lambda: _embed(sequence, model),
     )
+    if oracle:
+        embeddings = _true_identities(sequence)
     rows, image = [], np.zeros((1, 1, 3), np.uint8)
     for frame, motion in enumerate(motions, 1):
         tracker.gmc.apply = lambda *_, motion=motion: motion
@@ -112,6 +118,22 @@ def _embed(sequence: Path, model: Path) -> np.ndarray:
         rows += encoder(image, xyxy2xywh(boxes[frames == frame, :4]))
     blank = np.zeros_like(next(row for row in rows if row is not None))
     return np.array([blank if row is None else row for row in rows])
+
+
+def _true_identities(sequence: Path) -> np.ndarray:
+    """A random direction for each true person, and for each detection that covers none."""
+    from ultralytics.utils.metrics import bbox_ioa
+
+    (frames, boxes), rng = _detections(sequence), np.random.default_rng(0)
+    truth = np.loadtxt(sequence / "gt" / "gt.txt", delimiter=",")
+    truth[:, 4:6] += truth[:, 2:4]
+    rows, people = (rng.normal(size=(n, 256)) for n in (len(frames), int(truth[:, 1].max()) + 1))
+    for row, (frame, box) in enumerate(zip(frames, boxes, strict=True)):
+        present = truth[truth[:, 0] == frame]
+        overlaps = bbox_ioa(box[None, :4], present[:, 2:6], iou=True)[0]
+        if overlaps.max(initial=0) >= 0.5:
+            rows[row] = people[int(present[overlaps.argmax(), 1])]
+    return rows.astype(np.float32)
 
 
 def _images(sequence: Path) -> Iterator[np.ndarray]:

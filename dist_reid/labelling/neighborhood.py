@@ -15,8 +15,8 @@ from dist_reid.labelling.cameras import camera_neighbors
 
 # k1, k2 and min_samples, for objects of many images down to those of two.
 SIZES = ((30, 6, 4), (20, 6, 4), (12, 4, 3), (8, 3, 2), (5, 2, 2), (3, 1, 2))
-# An untrained model likes its own camera, so without a scale cameras go only if they ruin merit.
-_LEAST_MERIT_WITH_CAMERAS = 0.75
+# A model likes its own camera, an untrained one most, so cameras go only if they ruin merit.
+_LEAST_MERIT_WITH_CAMERAS, _LEAST_WITH_A_SCALE = 0.75, 0.9
 
 
 class Neighborhood(NamedTuple):
@@ -72,5 +72,5 @@ def choose_neighborhood(
     best = {use: max(merits(use), key=lambda pair: pair[0]) for use in rows}
     if len(best) == 1:
         return next(iter(best.values()))[1]
-    share = 1 if judge.scale else _LEAST_MERIT_WITH_CAMERAS
+    share = _LEAST_WITH_A_SCALE if judge.floor else _LEAST_MERIT_WITH_CAMERAS
     return best[best[True][0] > share * best[False][0]][1]

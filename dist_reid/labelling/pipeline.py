@@ -84,9 +84,11 @@ def assign_labels(
         if settings.standardize:
             views[True] = as_rows(standardize_by_camera(features, torch.from_numpy(cameras)))
 
+    # A scale holds for the model's own cosines alone, so it judges every view by those.
+    by_scale = Silhouette(plain, Sample.of(plain), scale) if scale else None
+
     def judge(rows: Tensor) -> Silhouette:
-        rows = plain if scale else rows  # A scale holds for the model's own cosines alone.
-        return Silhouette(rows, Sample.of(rows), scale)
+        return by_scale or Silhouette(rows, Sample.of(rows))
 
     chosen = options[0]
     if len(options) > 1:
@@ -106,9 +108,9 @@ def assign_labels(
     calibration_seconds = time.perf_counter() - started
     lists = camera_neighbors(rows, seen_by, chosen.k1, settings, searcher).int()
     eps, labels = _cluster(rows, lists, chosen, settings, lambda: judge(rows))
-    if scale and settings.eps == "auto":
-        labels = without_strangers(labels, plain.numpy(), scale)
-        labels = with_outliers_paired(labels, plain, scale, searcher)
+    if by_scale and by_scale.floor and settings.eps == "auto":
+        labels = without_strangers(labels, plain.numpy(), by_scale.floor)
+        labels = with_outliers_paired(labels, plain, by_scale.floor.scale, searcher)
     elif settings.adopt_outliers and not scale:
         labels = with_outliers_adopted(labels, rows, searcher)
     if constraints is not None:

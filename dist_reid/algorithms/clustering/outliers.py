@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn import functional as F
 
-from dist_reid.algorithms.clustering.silhouette import least_cohesion
+from dist_reid.algorithms.clustering.silhouette import CohesionFloor
 from dist_reid.algorithms.memory import group_sums
 from dist_reid.algorithms.neighbors import Searcher
 from dist_reid.algorithms.same_object import STRANGERS, SameObjectScale
@@ -32,16 +32,14 @@ def with_outliers_adopted(labels: np.ndarray, rows: Tensor, searcher: Searcher) 
     return adopted
 
 
-def without_strangers(
-    labels: np.ndarray, features: np.ndarray, scale: SameObjectScale
-) -> np.ndarray:
+def without_strangers(labels: np.ndarray, features: np.ndarray, floor: CohesionFloor) -> np.ndarray:
     """Clusters whose members are no more alike than strangers can be become outliers."""
     if labels.max() < 0:
         return labels
     sizes, sums = np.bincount(labels[labels >= 0]), group_sums(features, labels)
     # The squared length of a sum of unit rows is the sum of all their cosines.
     cohesion = (np.einsum("kd,kd->k", sums, sums) - sizes) / (sizes * (sizes - 1)).clip(1)
-    kept = (sizes == 1) | (cohesion > least_cohesion(scale, sizes))
+    kept = (sizes == 1) | (cohesion > floor(sizes))
     return np.where((labels >= 0) & kept[labels], kept.cumsum()[labels] - 1, -1)
 
 
