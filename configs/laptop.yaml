@@ -1,4 +1,4 @@
-# `small` on a CPU: a quarter of the pixels and a quarter of the epochs.
+# The recipe `small` on a CPU: a quarter of the pixels and a quarter of the epochs.
 extends: small
 model: {input_size: 128x64, fit_shape: true}
 augmentation: {pad: 3}

@@ -11,9 +11,11 @@ from dist_reid.algorithms.clustering.silhouette import CohesionFloor
 from dist_reid.algorithms.memory import group_sums
 from dist_reid.algorithms.neighbors import Searcher
 from dist_reid.algorithms.same_object import STRANGERS, SameObjectScale
+from dist_reid.ops.cpu.sketches import pair_cosines
 
 _MARGIN = 1.2  # The nearest centre's cosine must be this many times the next one's,
 _LEAST_SHARE = 0.4  # and this share of its members', which a stranger's is not.
+_LEAST_COHESION_SHARE = 0.6
 
 
 def with_outliers_adopted(labels: np.ndarray, rows: Tensor, searcher: Searcher) -> np.ndarray:
@@ -33,14 +35,20 @@ def with_outliers_adopted(labels: np.ndarray, rows: Tensor, searcher: Searcher) 
 
 
 def without_strangers(labels: np.ndarray, features: np.ndarray, floor: CohesionFloor) -> np.ndarray:
-    """Clusters whose members are no more alike than strangers can be become outliers."""
+    """Clusters under the floor become outliers, as do members far less alike than the rest."""
     if labels.max() < 0:
         return labels
-    sizes, sums = np.bincount(labels[labels >= 0]), group_sums(features, labels)
-    # The squared length of a sum of unit rows is the sum of all their cosines.
-    cohesion = (np.einsum("kd,kd->k", sums, sums) - sizes) / (sizes * (sizes - 1)).clip(1)
-    kept = (sizes == 1) | (cohesion > floor(sizes))
-    return np.where((labels >= 0) & kept[labels], kept.cumsum()[labels] - 1, -1)
+    own, clustered = labels.clip(0), labels >= 0
+    sizes, sums = np.bincount(labels[clustered]), group_sums(features, labels)
+    with_all = pair_cosines(features, sums, np.arange(len(own) + 1), own)
+    within = (with_all - 1) / (sizes[own] - 1).clip(1)  # its mean cosine to its mates
+    cohesion, unrelated = np.bincount(own, within * clustered) / sizes, floor.scale.unrelated
+    stays = clustered & (cohesion > floor(sizes))[own]
+    stays &= within - unrelated > _LEAST_COHESION_SHARE * (cohesion[own] - unrelated)
+    kept = np.bincount(own, stays) > 1
+    stays |= clustered & (sizes[own] == 1)
+    kept |= sizes == 1
+    return np.where(stays & kept[own], kept.cumsum()[own] - 1, -1)
 
 
 def with_outliers_paired(

@@ -49,7 +49,7 @@ class CohesionFloor(NamedTuple):
     def of(cls, scale: SameObjectScale, rows: int, nearest: np.ndarray) -> "CohesionFloor":
         """It rises with the rows, and with the share whose `nearest` cosine is a stranger's."""
         alone = 1 - float(scale.probability(nearest).mean())
-        return cls(scale, 0.1 + 0.08 * math.log(min(rows, 2000) / 100) + 0.36 * alone)
+        return cls(scale, 0.1 + 0.08 * math.log(np.clip(rows, 25, 2000) / 100) + 0.36 * alone)
 
     def __call__(self, sizes: np.ndarray) -> np.ndarray:
         share = self.base + 0.48 / np.sqrt((sizes - 1).clip(1))
