@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dist_reid.config import DEMO_DATA, HUB, Config
+from dist_reid.config import Config
+from dist_reid.launch.paths import absolute_settings
 from dist_reid.launch.start import lasting_folder, run_on_ranks
-from dist_reid.plugins import located
 from dist_reid.recipes import override
 from dist_reid.training.run_folder import default_folder
 
@@ -52,7 +52,7 @@ def fit(
     Raises:
         Interrupted: A signal stopped the run, which has saved.
     """
-    config = _with_absolute_paths(config)
+    config = override(config, absolute_settings(config))
     folder = lasting_folder(Path(out or default_folder(config)).expanduser())
     records = run_on_ranks(
         _train, (config, folder), config.device, ranks=ranks, ray=ray, listener=on_epoch
@@ -65,16 +65,3 @@ def _train(*arguments: Any) -> list[dict[str, Any]]:
     from dist_reid.training.loop import train
 
     return train(*arguments)
-
-
-def _with_absolute_paths(config: Config) -> Config:
-    """Ray's workers have another working folder, and so may whoever resumes the run."""
-    absolute: dict[str, Any] = {"plugins": [located(plugin) for plugin in config.plugins]}
-    if config.data.answers:
-        absolute["data.answers"] = Path(config.data.answers).expanduser().absolute()
-    if config.data.path and config.data.path != DEMO_DATA:
-        absolute["data.path"] = Path(config.data.path).expanduser().absolute()
-    weights = config.model.weights
-    if weights and weights not in ("pretrained", "random") and not weights.startswith(HUB):
-        absolute["model.weights"] = Path(weights).expanduser().absolute()
-    return override(config, absolute)

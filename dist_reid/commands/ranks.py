@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from dist_reid.config import DEMO_DATA, HUB, Config
+from dist_reid.config import Config
 from dist_reid.data.layouts import list_images
 from dist_reid.distributed.rendezvous import in_ray_job
 from dist_reid.errors import UserError
@@ -14,8 +14,8 @@ from dist_reid.inference.embedding_files import SUFFIX
 from dist_reid.inference.encoder import read_settings
 from dist_reid.launch.local import Result
 from dist_reid.launch.mistakes import tell_once
+from dist_reid.launch.paths import absolute, absolute_settings
 from dist_reid.launch.start import given_rank_info, lasting_folder, run_on_ranks
-from dist_reid.plugins import located
 
 LARGE_FOLDER = 20_000  # Images. One GPU is done with fewer in about the time that ranks start.
 
@@ -39,9 +39,10 @@ def run_command(
     model, images, *options = arguments
     info = given_rank_info(ranks, ray)
     if ray or in_ray_job():  # Its workers have another working folder.
-        model, images = _absolute(model), _absolute(images)
+        model, images = absolute(model), absolute(images)
         options = [lasting_folder(x) if isinstance(x, Path) else x for x in options]
-        settings = [*settings, *_absolute_settings(config)]
+        for key, value in absolute_settings(config).items():
+            settings = [*settings, f"{key}={','.join(value) if isinstance(value, list) else value}"]
     elif not (ranks or info):
         ranks = ranks_for(images, config)
     arguments = model, images, *options, settings
@@ -56,17 +57,3 @@ def ranks_for(images: Path | str, config: Config) -> int:
         return 1
     found = list_images(config.data.model_copy(update={"path": str(images)}))
     return gpus if len(found) >= LARGE_FOLDER else 1
-
-
-def _absolute(path: Path | str) -> Path | str:
-    if str(path) == DEMO_DATA or str(path).startswith(HUB):
-        return path
-    return type(path)(Path(path).expanduser().absolute())
-
-
-def _absolute_settings(config: Config) -> list[str]:
-    paths = {
-        "plugins": ",".join(map(located, config.plugins)),
-        "data.answers": config.data.answers and _absolute(config.data.answers),
-    }
-    return [f"{key}={value}" for key, value in paths.items() if value]

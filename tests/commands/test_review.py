@@ -8,6 +8,7 @@ from support.catalogue import SCALE, dist_reid, table, write_sightings
 from support.runs import contents, demo_rows, metrics, run, write_set
 from support.tiny_models import tiny_model_file
 
+from dist_reid.commands import labelling_model
 from dist_reid.labelling.answers import read_answers
 
 HOSTILE = ["</script><img src=x onerror=document.title=1>", '=1,"2"', "{{7}}"]
@@ -95,3 +96,17 @@ def test_answers_continue_the_run_once_and_give_estimates(tmp_path, capsys):
     for again in ["data.answers=answers.csv"], []:
         assert run(tmp_path / "run", *data, *again) == records
     assert contents(tmp_path / "run" / "checkpoints") == before
+
+
+def test_only_a_runs_own_images_are_labelled_without_its_scale(tmp_path, monkeypatch):
+    run(tmp_path / "run", *write_set(tmp_path / "own", demo_rows()), "train.epochs=1")
+    scales, assign = [], labelling_model.assign_labels
+
+    def watched(*arguments, scale):
+        scales.append(scale)
+        return assign(*arguments, scale=scale)
+
+    monkeypatch.setattr(labelling_model, "assign_labels", watched)
+    for images in "own", "crops":
+        assert not dist_reid("review", "run", images, "--out", f"{images}.csv", "--count", 5)
+    assert scales[0] is None and scales[1] is not None

@@ -5,6 +5,7 @@ from support.labelling import ON_CPU, blobs, settings, sightings
 
 from dist_reid import calibrate, cluster, load_config
 from dist_reid.algorithms.clustering import silhouette
+from dist_reid.algorithms.clustering.outliers import without_strangers
 from dist_reid.algorithms.clustering.scores import b_cubed
 from dist_reid.algorithms.same_object import SameObjectScale
 from dist_reid.labelling.cameras import standardize_by_camera
@@ -100,3 +101,20 @@ def test_a_large_set_chooses_on_a_sample_that_keeps_mates_together(monkeypatch):
 @pytest.mark.parametrize("truth", [[0, 0], [0, 1], [0, 0, 1], [0] * 9, [0, 1, 2, 2, 3, 4, 4, 4]])
 def test_a_scale_settles_a_handful_of_images(truth):
     assert b_cubed(labelled(truth, scale=SameObjectScale(0.55, 25)).labels, np.array(truth)) == 1
+
+
+def test_the_floor_rises_with_the_rows_and_with_the_share_of_strangers():
+    scale, sizes = SameObjectScale(0.6, 100, 0.1), np.array([2, 17])
+    mated, lone = np.full(9, 0.9), np.full(9, 0.2)
+    usual = silhouette.CohesionFloor.of(scale, 100, mated)(sizes)
+    assert usual == pytest.approx([0.1 + 0.5 * 0.58, 0.1 + 0.5 * 0.22])
+    assert silhouette.CohesionFloor.of(scale, 100, lone)(sizes) == pytest.approx(usual + 0.18)
+    many, more = (silhouette.CohesionFloor.of(scale, n, mated)(sizes) for n in (2000, 10**6))
+    assert (many > usual + 0.1).all() and (many == more).all()
+
+
+def test_a_stranger_leaves_a_tight_cluster_and_a_pair_of_strangers_dissolves():
+    rows = np.eye(4, dtype=np.float32)[[0, 0, 0, 1, 2, 3]]
+    floor = silhouette.CohesionFloor(SameObjectScale(0.5, 25), 0)
+    labels = without_strangers(np.array([1, 1, 1, 1, 0, 0]), rows, floor)
+    assert labels.tolist() == [0, 0, 0, -1, -1, -1]

@@ -22,7 +22,7 @@ SMALL = [
     *("data.path=builtin:demo", "data.train_identities=0:10", "data.test_identities=0:4"),
     *("clustering.k1=10", "train.epochs=2", "train.steps_per_epoch=4", "train.batch_size=16"),
 ]
-# The recipe's own pretrained model, on smaller images.
+# The default method and its smaller pretrained model, on smaller images.
 DEFAULT = [*SMALL, "model.input_size=64x32"]
 TINY_VIT = ["model.weights=random", "model.input_size=32x16", "model.options.patch_size=8"]
 TINY_VIT += ["model.options.embed_dim=48", "model.options.depth=2"]
@@ -40,12 +40,12 @@ def assert_same_run(folder, other, tolerance=1e-4):
 
 @pytest.fixture(scope="module")
 def default(simulated, tmp_path_factory):
-    config = load_config("default", DEFAULT)
+    config = load_config("small", DEFAULT)
     return simulated(jobs.watched_fit, config, tmp_path_factory.mktemp("default"))
 
 
 def test_the_default_recipe_gives_the_cpus_result(default, tmp_path):
-    fit(load_config("default", [*DEFAULT, *ON_CPU]), tmp_path)
+    fit(load_config("small", [*DEFAULT, *ON_CPU]), tmp_path)
     # Where a gradient is mere rounding, AdamW still steps by the learning rate.
     assert_same_run(default.run.folder, tmp_path, tolerance=1e-3)
 

@@ -3,6 +3,7 @@ import re
 
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 from support.runs import (
     RESNET,
@@ -17,6 +18,7 @@ from support.runs import (
 from support.tiny import TINY
 
 from dist_reid import fit, load_config
+from dist_reid.labelling import neighborhood
 from dist_reid.models.storage import load_model
 
 ONE_EPOCH = "train.epochs=1"
@@ -191,3 +193,16 @@ def test_frozen_blocks_keep_their_weights_unless_those_are_random(tmp_path, pret
     names = ["pos_embed", "blocks.0.mlp.fc1.weight", "blocks.1.mlp.fc1.weight", "norm.weight"]
     kept = [torch.equal(*(x[f"backbone.model.{name}"] for x in (before, after))) for name in names]
     assert kept == [pretrained, pretrained, False, False]
+
+
+def test_day_and_night_count_as_cameras_even_where_clusters_look_better_without(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(neighborhood, "_LEAST_MERIT_WITH_CAMERAS", 1e9)
+    rows = demo_rows(query=0, gallery=0)
+    settings = write_set(tmp_path / "set", [{"path": row["path"]} for row in rows])
+    for file in sorted((tmp_path / "set").glob("*.jpg"))[: len(rows) // 2]:
+        Image.open(file).convert("L").point(lambda value: value // 4).save(file)
+    automatic = ["augmentation.light=auto", "clustering.use_cameras=auto", ONE_EPOCH]
+    (record,) = run(tmp_path / "run", *settings, *automatic)
+    assert record["neighborhood"]["cameras"]
