@@ -35,7 +35,10 @@ GROUPS = {
         DEFAULT,
         Variant("true labels", ("train.supervised=true",)),
         Variant("cameras hidden", (BLIND,)),
-        Variant("CLIP", (f"model.backbone={CLIP}", "train.learning_rate=2e-5")),
+        *(
+            Variant(f"CLIP at {rate}", (f"model.backbone={CLIP}", f"train.learning_rate={rate}"))
+            for rate in ("2e-5", "5e-5")
+        ),
         Variant("plain", recipe=PLAIN),
         Variant("plain, calibrated", CALIBRATED, PLAIN),
     ],

@@ -42,7 +42,7 @@ _CHANGED_SINCE_FIRST_RELEASE = {
     "model.mirror_shift": (None, [6, 4]),
     "model.width": (None, 512),
     "train.frozen": (0, 0.35),
-    "train.learning_rate": (6e-5, 2e-5, 8e-5),
+    "train.learning_rate": (6e-5, 4e-5, 8e-5),
 }
 
 
