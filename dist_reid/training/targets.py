@@ -35,8 +35,8 @@ class Targets:
 
     def loss_input(self, embeddings: Tensor, indices: Tensor, parts: int) -> LossInput:
         rows, (memory, *proxies) = self.rows[:, indices], self.memories
-        by_camera = (rows[1], proxies[0]) if proxies else (None, None)
-        return LossInput(embeddings, rows[0], memory, *by_camera, parts, indices, self.neighbors)
+        own, proxy = (rows[1], proxies[0]) if proxies else (None, None)
+        return LossInput(embeddings, rows[0], memory, own, proxy, parts, indices, self.neighbors)
 
     def update(self, embeddings: Tensor, indices: Tensor) -> None:
         for memory, rows in zip(self.memories, self.rows[:, indices], strict=True):
