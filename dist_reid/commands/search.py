@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +17,11 @@ from dist_reid.data.sets import ImageSet
 from dist_reid.errors import UserError
 from dist_reid.inference.devices import keep_freed_memory
 from dist_reid.inference.encoder import Encoder, read_settings
-from dist_reid.inference.sources import Source, embed_source, open_source
+from dist_reid.inference.sources import embed_source, open_source
 from dist_reid.ops.search import check_backend
 from dist_reid.reporting.search_page import write_page
 
 MAX_RESULTS = 100_000_000  # Queries times matches.
-_FEW_QUERIES = 16  # They are embedded while the gallery is read.
 
 Results = Iterator[tuple[str, list[dict[str, Any]]]]
 
@@ -44,22 +42,12 @@ def run_search(
     keep_freed_memory()  # The gallery then takes the pages that loading the model leaves.
     encoder = Encoder.load(model, settings)
     check_backend(config.clustering.backend, encoder.device)
-    asking = open_source(query, config, encoder)
-
-    def open_gallery() -> Source:
-        asked = open_source(gallery, config, encoder)
-        if len(asking.images) * min(top, len(asked.images)) > MAX_RESULTS:
-            raise UserError(f"Queries times --top is limited to {MAX_RESULTS:,}. Lower --top.")
-        return asked
-
-    with ThreadPoolExecutor(1) as pool:
-        opening = pool.submit(open_gallery)
-        if len(asking.images) > _FEW_QUERIES:
-            opening.result()  # A mistake should cost no time.
-        queries, query_rows = keys, key_rows = embed_source(asking, encoder)
-        asked = opening.result()
-    if gallery != query:
-        keys, key_rows = embed_source(asked, encoder)
+    # Both are opened before either is embedded, so that a mistake costs no time.
+    asking, asked = (open_source(path, config, encoder) for path in (query, gallery))
+    if len(asking.images) * min(top, len(asked.images)) > MAX_RESULTS:
+        raise UserError(f"Queries times --top is limited to {MAX_RESULTS:,}. Lower --top.")
+    queries, query_rows = embed_source(asking, encoder)
+    keys, key_rows = (queries, query_rows) if gallery == query else embed_source(asked, encoder)
     on_device = torch.from_numpy(key_rows).to(encoder.device)
     asking_rows = on_device if gallery == query else torch.from_numpy(query_rows)
     lists = nearest_neighbors(asking_rows, on_device, top, backend=config.clustering.backend)

@@ -78,11 +78,10 @@ class Network(nn.Module):
             return images.flip(3)
         up, right = self.spec.mirror_shift
         height, width = self.spec.input_size
-        rows = (torch.arange(height, device=images.device) + up).clamp(0, height - 1)
-        columns = (torch.arange(width - 1, -1, -1, device=images.device) + right).clamp(
-            0, width - 1
-        )
-        return images.index_select(2, rows).index_select(3, columns)
+        rows = torch.arange(height, device=images.device) + up
+        columns = torch.arange(width - 1, -1, -1, device=images.device) + right
+        moved = images.index_select(2, rows.clamp(0, height - 1))
+        return moved.index_select(3, columns.clamp(0, width - 1))
 
     @contextmanager
     def unwhitened(self, *, mirror: bool = True) -> Iterator["Network"]:

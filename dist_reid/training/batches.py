@@ -63,6 +63,7 @@ def epoch_batches(
         kept = rng.random((len(drop_rates), 2, plan.batch_size)) >= drop_rates
         scales = np.ascontiguousarray((kept / (1 - drop_rates))[:, :, slots], np.float32)
         light = np.ascontiguousarray(draw_light(plan.batch_size, rng)[:, slots])
+        # Five for `expose`, and four for `zoom`.
         amounts = rng.uniform(-1, 1, (9, plan.batch_size))[:, slots].astype(np.float32, order="C")
         pixels = images.store.take(chosen[step, slots])
         arrays = [

@@ -143,6 +143,15 @@ def test_a_whitened_run_resumes_to_the_bit(whitened_run, tmp_path, stop_at):
     assert_same(tmp_path, whitened_run)
 
 
+def test_a_run_that_keeps_its_features_in_fp16_trains_nearly_the_same(
+    whitened_run, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("dist_reid.labelling.whitened._MOST_IN_FP32", 0)
+    first, expected = run(tmp_path, *WHITENED)[0], metrics(whitened_run)[0]
+    assert first["clusters"] == expected["clusters"] and first["loss"] != expected["loss"]
+    assert first["loss"] == pytest.approx(expected["loss"], rel=0.05)
+
+
 def test_a_shifted_mirror_is_stored_and_exported(tmp_path):
     run(tmp_path, *WHITENED, "model.mirror_shift=3:2")
     images = np.random.default_rng(0).integers(0, 256, (5, 3, 32, 16), np.uint8)

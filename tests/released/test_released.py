@@ -11,6 +11,7 @@ from support.runs import metrics
 from dist_reid import XQDA, Encoder, fit, load_config
 from dist_reid.inference.sources import open_source
 from dist_reid.reporting.report import write_report
+from dist_reid.training.resuming import with_stored_settings
 
 
 @pytest.fixture(params=["0.1.0"])
@@ -50,3 +51,12 @@ def test_the_original_command_resumes_a_run_stopped_in_mid_epoch(release, capsys
     for now, then in zip(run.metrics, metrics(release / "finished"), strict=True):
         assert now["images"] == then["images"]
         assert now["loss"] == pytest.approx(then["loss"], abs=1e-3)
+
+
+@pytest.mark.parametrize("recipe", ["default", "laptop"])
+def test_a_first_release_run_keeps_its_backbone_and_method_under_todays_recipe(recipe):
+    then = {"model.backbone": "vit_small_patch16_224.dino", "train.learning_rate": 6e-5}
+    config = with_stored_settings(load_config(recipe), then, first_release=True)
+    assert (config.model.backbone, config.train.learning_rate) == tuple(then.values())
+    assert not (config.model.mirror_shift or config.train.frozen or config.losses)
+    assert not (config.augmentation.zoom or config.augmentation.exposure)
