@@ -43,7 +43,7 @@ class Trained:
     @classmethod
     def of(cls, images: ImageSet, settings: DataConfig, *, first_release: bool) -> "Trained":
         images, path = with_digests(images), existing_path(settings)
-        some = images.subset(slice(None, None, len(images) // _LANDMARKS + 1))
+        some = _landmarks(images)
         return cls(
             np.unique(np.asarray(images.digests)),
             _name_digests(set(images.text("identity") or ()) - {""}),
@@ -79,7 +79,7 @@ class Trained:
         return shared or str(parts[0].root) == root
 
     def saw_most_of(self, images: ImageSet) -> bool:
-        some = with_digests(images.subset(slice(None, None, len(images) // _LANDMARKS + 1)))
+        some = with_digests(_landmarks(images))
         return bool(np.isin(np.asarray(some.digests), self.digests).mean() > 0.5)
 
     def namesakes(self, images: ImageSet) -> np.ndarray:
@@ -134,6 +134,10 @@ def _from_first_release(folder: Path, data: DataConfig) -> Trained | None:
         return Trained.of(load_as_first_release(settings).train, settings, first_release=True)
     except UserError:
         return None
+
+
+def _landmarks(images: ImageSet) -> ImageSet:
+    return images.subset(slice(None, None, len(images) // _LANDMARKS + 1))
 
 
 def _folder_of(path: Path) -> Path:

@@ -65,8 +65,8 @@ def neighbors_state(
     if known.cameras is not None and (not found.neighborhood or found.neighborhood.cameras):
         cameras = torch.from_numpy(known.cameras)
         rows = standardize_by_camera(rows, cameras) if settings.standardize else rows
-    # A copy, since a checkpoint cannot hold one tensor twice.
     penalty = torch.tensor(settings.camera_penalty)
+    # A copy, since a checkpoint cannot hold one tensor twice.
     return SoftNeighbors(features, rows.clone(), cameras, penalty)._asdict()
 
 
