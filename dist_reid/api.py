@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dist_reid.config import Config
+from dist_reid.launch.news import each_epoch_once
 from dist_reid.launch.paths import absolute_settings
 from dist_reid.launch.start import lasting_folder, run_on_ranks
 from dist_reid.recipes import override
@@ -54,8 +55,9 @@ def fit(
     """
     config = override(config, absolute_settings(config))
     folder = lasting_folder(Path(out or default_folder(config)).expanduser())
+    listener = on_epoch and each_epoch_once(on_epoch)
     records = run_on_ranks(
-        _train, (config, folder), config.device, ranks=ranks, ray=ray, listener=on_epoch
+        _train, (config, folder), config.device, ranks=ranks, ray=ray, listener=listener
     )
     return Run(folder, records)
 

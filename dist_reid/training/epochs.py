@@ -55,15 +55,16 @@ class Epochs:
     def run(self) -> None:
         state = self.state
         finished = state.records[-1].epoch if state.records else 0
+        # train.epochs was lowered to here, or the test set is new.
+        stale = bool(state.records) and finished == self.plan.epochs
+        stale = stale and not (state.is_final and self._is_scored(state.records[-1]))
+        self._notify(state.records[:-1] if stale else state.records)
         if finished < self.plan.epochs:
             self.world.on_each(lambda: self._foretell(finished))
         if not (state.step or state.records):
             if self.config.evaluation.at_start or not self.plan.epochs:
                 self._score_start()
-        elif finished == self.plan.epochs and not (
-            state.is_final and self._is_scored(state.records[-1])
-        ):
-            # train.epochs was lowered to here, or the test set is new.
+        elif stale:
             self._evaluate(state.records[-1])
             self._finish(state.records.pop())
         for epoch in range(finished + 1, self.plan.epochs + 1):
@@ -141,7 +142,10 @@ class Epochs:
         self.pace.add(record)
         left = f"  {in_words(self.pace.seconds_left(epoch))} left" if epoch < epochs else ""
         say(record.line(epochs) + left)
-        self.world.on_each(lambda: self.world.notify(record.as_dict()))
+        self._notify([record])
+
+    def _notify(self, records: list[Record]) -> None:
+        self.world.on_each(lambda: self.world.notify([record.as_dict() for record in records]))
 
     def _train(self, record: Record, targets: Targets) -> None:
         config, plan, state, world = self.config, self.plan, self.state, self.world

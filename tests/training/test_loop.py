@@ -19,7 +19,10 @@ from support.tiny import TINY
 
 from dist_reid import fit, load_config
 from dist_reid.labelling import neighborhood
+from dist_reid.launch.news import each_epoch_once
+from dist_reid.launch.start import run_on_ranks
 from dist_reid.models.storage import load_model
+from dist_reid.training.loop import train
 
 ONE_EPOCH = "train.epochs=1"
 
@@ -182,6 +185,29 @@ def test_each_epochs_record_reaches_the_calling_process_as_it_ends(tmp_path, ran
     finished = fit(config, tmp_path, ranks=ranks, on_epoch=on_epoch)
     assert [record for record, _ in seen] == finished.metrics == metrics(tmp_path)
     assert not seen[0][1]
+
+
+@pytest.mark.parametrize("checkpoint_epochs", [1, 3], ids=["saved unheard", "heard unsaved"])
+def test_ranks_that_restart_report_each_epoch_once(tmp_path, monkeypatch, checkpoint_epochs):
+    def lost_in_epoch_two(path, records):
+        if len(records) == 2:
+            raise ConnectionError
+
+    heard = []
+    listener = each_epoch_once(heard.append)
+    settings = [*TINY, "train.epochs=3", f"train.checkpoint_epochs={checkpoint_epochs}"]
+    with monkeypatch.context() as patch, pytest.raises(ConnectionError):
+        patch.setattr("dist_reid.training.epochs.write_records", lost_in_epoch_two)
+        run_on_ranks(train, (load_config("demo", settings), tmp_path), "cpu", listener=listener)
+    run_on_ranks(train, (load_config("demo", settings), tmp_path), "cpu", listener=listener)
+    assert [record["epoch"] for record in heard] == [1, 2, 3]
+
+
+def test_a_resumed_run_reports_only_the_epochs_that_it_adds(tmp_path):
+    heard = []
+    run(tmp_path, ONE_EPOCH)
+    fit(load_config("demo", TINY), tmp_path, on_epoch=heard.append)
+    assert [record["epoch"] for record in heard] == [2]
 
 
 @pytest.mark.parametrize("pretrained", [True, False])
