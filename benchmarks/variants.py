@@ -48,7 +48,6 @@ GROUPS = {
         Variant("no shortcut", ("model.shortcut=false",)),
         Variant("no mirror", ("model.mirror=false",)),
         Variant("no shift of the mirror", ("model.mirror_shift=",)),
-        Variant("no neighbour loss", ("losses.neighbors=0",)),
         Variant("no zoom or exposure", ("augmentation.zoom=0", "augmentation.exposure=0")),
         Variant("no frozen blocks", ("train.frozen=0",)),
         Variant("no stripe loss", ("losses.stripes=0",)),

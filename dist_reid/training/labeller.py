@@ -26,11 +26,8 @@ from dist_reid.reporting.snapshot import save_snapshot
 from dist_reid.training.inputs import TrainingImages
 from dist_reid.training.pace import timed
 from dist_reid.training.state import State
-from dist_reid.training.targets import Targets, neighbors_state, restore_targets, starting_state
+from dist_reid.training.targets import Targets, restore_targets, starting_state
 from dist_reid.training.trainer import Trainer
-
-# Later embeddings have learned the clusters by heart, and no longer tell an object's size.
-_CHOOSING_EPOCHS = 2
 
 
 @dataclass
@@ -52,7 +49,8 @@ class Labeller:
         """An epoch's record so far, and what its steps train against."""
         config, known, trainer = self.config, self.images.known, self.trainer
         previous, kept = state.targets.labels if state.targets else None, None
-        if epoch > _CHOOSING_EPOCHS and (last := state.records[-1].neighborhood):
+        # A trained model has learned its clusters by heart, and no longer tells an object's size.
+        if epoch > 1 and (last := state.records[-1].neighborhood):
             kept = Neighborhood(**last)
         seconds: dict[str, float] = {}
         with timed(seconds, "embed"):
@@ -73,8 +71,6 @@ class Labeller:
                 )
                 cameras = known.cameras if "proxy" in trainer.loss_weights else None
                 start = starting_state(found.labels, memory, cameras)
-                if "neighbors" in trainer.loss_weights:
-                    start |= neighbors_state(memory, rows, found, known, config.clustering)
             seconds["calibrate"] = found.calibration_seconds
             seconds["cluster"] -= found.calibration_seconds
             record = self._describe(epoch, found, rows, previous, searcher)

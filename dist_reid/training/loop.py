@@ -60,9 +60,7 @@ def train(
                 f"The run in {out} is past epoch {plan.epochs} already. Raise train.epochs to "
                 "extend it, or choose another --out."
             )
-        weights = loss_weights(
-            config, len(images.store), has_cameras=images.known.cameras is not None
-        )
+        weights = loss_weights(config, has_cameras=images.known.cameras is not None)
         trainer = Trainer(network, config, plan, world, saved, weights)
         del saved  # a second copy of the weights and the optimiser
         world.on_first(lambda: run_folder.write_config(out, config))  # once nothing can refuse it
@@ -76,7 +74,7 @@ def train(
 
 def _prepare(config: Config, world: World) -> None:
     import_plugins(config.plugins)
-    loss_weights(config, 0, has_cameras=True)  # refuses an unknown term before any work
+    loss_weights(config, has_cameras=True)  # refuses an unknown term before any work
     check_backend(config.clustering.backend, world.device)
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from torch import Tensor
 
 from dist_reid.algorithms.memory import ClusterMemory
-from dist_reid.algorithms.soft_neighbors import MAX_IMAGES, SoftNeighbors
 from dist_reid.config import Config
 from dist_reid.errors import UserError
 
@@ -25,9 +24,6 @@ class LossInput(NamedTuple):
     proxies: ClusterMemory | None
     parts: int
     """How many equal parts an embedding has: the whole image's, then each stripe's."""
-    indices: Tensor
-    """[images]: each one's place in the training set."""
-    neighbors: SoftNeighbors | None
 
 
 Loss = Callable[[LossInput], Tensor]
@@ -60,7 +56,7 @@ def register_loss(name: str, *, per_image: bool = False) -> Callable[[Loss], Los
     return register
 
 
-def loss_weights(config: Config, images: int, *, has_cameras: bool) -> dict[str, float]:
+def loss_weights(config: Config, *, has_cameras: bool) -> dict[str, float]:
     """The terms that are on."""
     for name in config.losses.keys() - TERMS.keys():
         near = "".join(f" Did you mean {x}?" for x in get_close_matches(name, list(TERMS), n=1))
@@ -69,11 +65,7 @@ def loss_weights(config: Config, images: int, *, has_cameras: bool) -> dict[str,
             " module registers it, add plugins=FILE.py."
         )
     weights = {"cluster": 1, "proxy": config.memory.proxy_weight} | config.losses
-    possible = {
-        "proxy": has_cameras,
-        "stripes": config.model.stripes > 0,
-        "neighbors": images <= MAX_IMAGES,
-    }
+    possible = {"proxy": has_cameras, "stripes": config.model.stripes > 0}
     weights = {name: x for name, x in weights.items() if x and possible.get(name, True)}
     if not weights:
         raise UserError("Every loss term has the weight 0. Set losses.cluster=1.")
@@ -94,9 +86,3 @@ def proxy_loss(batch: LossInput) -> Tensor:
 @register_loss("stripes", per_image=True)
 def stripes_loss(batch: LossInput) -> Tensor:
     return batch.memory.part_loss(batch.embeddings, batch.labels, batch.parts)
-
-
-@register_loss("neighbors", per_image=True)
-def neighbors_loss(batch: LossInput) -> Tensor:
-    assert batch.neighbors
-    return batch.neighbors.loss(batch.embeddings, batch.indices)

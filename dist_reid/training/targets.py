@@ -13,12 +13,9 @@ from dist_reid.algorithms.memory import (
     State,
     memory_state,
 )
-from dist_reid.algorithms.soft_neighbors import SoftNeighbors
-from dist_reid.config import ClusteringConfig, MemoryConfig
+from dist_reid.config import MemoryConfig
 from dist_reid.distributed.world import World
-from dist_reid.labelling.cameras import proxy_labels, standardize_by_camera
-from dist_reid.labelling.known import Known
-from dist_reid.labelling.pipeline import PseudoLabels
+from dist_reid.labelling.cameras import proxy_labels
 from dist_reid.training.losses import LossInput
 
 _BLOCK = 4096
@@ -31,20 +28,18 @@ class Targets:
     memories: list[ClusterMemory]
     rows: Tensor
     """[memories, images]: each image's row in each memory."""
-    neighbors: SoftNeighbors | None = None
 
     def loss_input(self, embeddings: Tensor, indices: Tensor, parts: int) -> LossInput:
         rows, (memory, *proxies) = self.rows[:, indices], self.memories
         own, proxy = (rows[1], proxies[0]) if proxies else (None, None)
-        return LossInput(embeddings, rows[0], memory, own, proxy, parts, indices, self.neighbors)
+        return LossInput(embeddings, rows[0], memory, own, proxy, parts)
 
     def update(self, embeddings: Tensor, indices: Tensor) -> None:
         for memory, rows in zip(self.memories, self.rows[:, indices], strict=True):
             memory.update(embeddings, rows)
 
     def state(self) -> dict[str, Tensor]:
-        state = _joined(self.rows, [memory.state() for memory in self.memories])
-        return state | (self.neighbors._asdict() if self.neighbors else {})
+        return _joined(self.rows, [memory.state() for memory in self.memories])
 
 
 def starting_state(
@@ -55,19 +50,6 @@ def starting_state(
     rows = [labels] if cameras is None else [labels, proxy_labels(labels, cameras, most)]
     memories = [memory_state(_unit_means(features, groups)) for groups in rows]
     return _joined(torch.from_numpy(np.stack(rows)), memories)
-
-
-def neighbors_state(
-    features: Tensor, rows: Tensor, found: PseudoLabels, known: Known, settings: ClusteringConfig
-) -> dict[str, Tensor]:
-    """What the `neighbors` loss adds to that. `rows` are those that were labelled."""
-    cameras = torch.zeros(len(rows), dtype=torch.int64)
-    if known.cameras is not None and (not found.neighborhood or found.neighborhood.cameras):
-        cameras = torch.from_numpy(known.cameras)
-        rows = standardize_by_camera(rows, cameras) if settings.standardize else rows
-    penalty = torch.tensor(settings.camera_penalty)
-    # A copy, since a checkpoint cannot hold one tensor twice.
-    return SoftNeighbors(features, rows.clone(), cameras, penalty)._asdict()
 
 
 def restore_targets(state: dict[str, Tensor], settings: MemoryConfig, world: World) -> Targets:
@@ -83,9 +65,7 @@ def restore_targets(state: dict[str, Tensor], settings: MemoryConfig, world: Wor
         clusters = rows.new_empty(len(parts[1]["bank"])).index_put_((clustered[1],), clustered[0])
         temperature = settings.proxy_temperature
         memories.append(CameraProxies(parts[1], clusters, temperature=temperature, **rule))
-    soft = [state[name].to(world.device) for name in SoftNeighbors._fields if name in state]
-    neighbors = SoftNeighbors(*soft) if soft else None
-    return Targets(state["rows"][0].numpy(force=True), memories, rows, neighbors)
+    return Targets(state["rows"][0].numpy(force=True), memories, rows)
 
 
 def _unit_means(features: Tensor, groups: np.ndarray) -> Tensor:

@@ -18,7 +18,7 @@ _MOST_ROWS, _MOST_SCORED = 8192, 1024
 _BALL, _CORE = 64, 8  # A large set's sample is balls of neighbours, whose cores are scored.
 _RIVAL_WEIGHT, _RIVAL_WEIGHT_WITH_SCALE = 0.75, 0.9
 # Training pulls wrongly merged objects together, so a silhouette alone would merge ever more.
-_CLUSTER_COUNT_POWER, _CLUSTER_COUNT_POWER_BY_PAIRS = 0.75, 0.25
+_CLUSTER_COUNT_POWER, _CLUSTER_COUNT_POWER_BY_PAIRS = 0.75, 0.4
 
 
 @dataclass(frozen=True)
