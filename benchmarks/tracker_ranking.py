@@ -69,15 +69,7 @@ def _trackers(model: Path, folder: Path) -> dict[str, Callable]:
     return {
         "BoxMOT": BoxmotReID(folder / "boxmot.onnx", device="cpu"),
         "Ultralytics": lambda image, corners: ultralytics(image, xyxy2xywh(corners)),
-        "Ultralytics, less its margin": lambda image, corners: ultralytics(
-            image, _shrunk(xyxy2xywh(corners))
-        ),
     }
-
-
-def _shrunk(boxes: np.ndarray) -> np.ndarray:
-    """Centres and sizes that Ultralytics grows, by 2% and 10 pixels, to these."""
-    return np.hstack([boxes[:, :2], (boxes[:, 2:] - 10) / 1.02])
 
 
 def _top_1(embeddings: np.ndarray, tracks: np.ndarray, seconds: np.ndarray) -> np.ndarray:

@@ -46,7 +46,7 @@ def run_export(
     adapted = Adapted(
         network, convention, lift_to(TRACKERS[name].threshold, midpoint) if name else 0.0
     )
-    height, width = network.spec.input_size
+    height, width = adapted.input_size
     layout = f"float32 {convention.description}, [batch, 3, {height}, {width}]"
     # Ultralytics sets an attribute for each key, and has one named `model` already.
     metadata = {"images": layout, "source_model" if name else "model": fingerprint(network)}
@@ -93,7 +93,7 @@ def _set_up_tracker(name: str, out: Path, adapted: Adapted, midpoint: float) -> 
         say(f"Next: BotSort(reid_weights={str(out)!r}, {tracker.setting(even_odds)})")
     elif name == "deepstream" and round(even_odds, 2) > tracker.threshold:
         say(f"That is above the tracker's default: use {tracker.setting(even_odds)}", "yellow")
-    config = tracker_config(name, out, adapted.network.spec.input_size, adapted.width, even_odds)
+    config = tracker_config(name, out, adapted.input_size, adapted.width, even_odds)
     if config is None:
         return
     file = out.with_suffix(".yaml")

@@ -29,12 +29,16 @@ class Adapted(nn.Module):
         super().__init__()
         self.network, self.lift = network, lift
         self.width = network.width + (lift > 0)
+        height, width = network.spec.input_size
+        top, left = convention.margins((height, width))
+        self.input_size = height + 2 * top, width + 2 * left
+        self.box = slice(top, top + height), slice(left, left + width)
         self.register_buffer("mean", torch.tensor(convention.mean).float().view(3, 1, 1))
         self.register_buffer("std", torch.tensor(convention.std).float().view(3, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
-        """[b, 3, height, width] -> unit rows [b, self.width]."""
-        embeddings = self.network(images * self.std + self.mean)
+        """[b, 3, *self.input_size] -> unit rows [b, self.width]."""
+        embeddings = self.network(images[:, :, *self.box] * self.std + self.mean)
         if not self.lift:
             return embeddings
         shared = torch.full_like(embeddings[:, :1], math.sqrt(self.lift))
@@ -59,7 +63,7 @@ def to_onnx(model: Adapted, metadata: Mapping[str, str]) -> bytes:
     with _quietly():
         program = torch.onnx.export(
             model.eval(),
-            (torch.zeros(2, 3, *model.network.spec.input_size),),  # A batch of 1 would be fixed.
+            (torch.zeros(2, 3, *model.input_size),),  # A batch of 1 would be fixed.
             input_names=["images"],
             output_names=["embeddings"],
             dynamic_shapes=({0: "batch"},),

@@ -1,10 +1,13 @@
 """What each tracker feeds a re-ID model, and what it makes of the cosines."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
+
+_USUAL_BOX_AREA = 128 * 64  # pixels
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,15 @@ class Convention:
     description: str
     mean: tuple[float, float, float] = (0, 0, 0)
     std: tuple[float, float, float] = (1, 1, 1)
+    box_gain: float = 1
+    box_pad: int = 0
+    """Before it crops, it grows a box's sides by that factor, and then by this many pixels."""
+
+    def margins(self, input_size: tuple[int, int]) -> tuple[int, int]:
+        """The rows and columns that this adds at each edge, for a box of a usual size."""
+        pad = self.box_pad * math.sqrt(math.prod(input_size) / _USUAL_BOX_AREA)
+        rows, columns = (round((side * (self.box_gain - 1) + pad) / 2) for side in input_size)
+        return rows, columns
 
 
 @dataclass(frozen=True)
@@ -39,7 +51,7 @@ TRACKERS = {
         setting=lambda cosine: f"appearance_thresh={1 - cosine:.2f}",
     ),
     "ultralytics": Tracker(
-        Convention("RGB from 0 to 1", std=(255, 255, 255)),
+        Convention("RGB from 0 to 1", std=(255, 255, 255), box_gain=1.02, box_pad=10),
         threshold=0.6,
         setting=lambda cosine: f"appearance_thresh: {(1 + cosine) / 2:.2f}",
     ),

@@ -43,7 +43,7 @@ def run_onnx(file, images):
     ("tracker", "fed", "threshold"),
     [
         ("BoxMOT", (IMAGES / 255 - IMAGENET[0]) / IMAGENET[1], 0.38),
-        ("ultralytics", IMAGES / 255, 0.6),
+        ("ultralytics", np.pad(IMAGES / 255, [(0, 0), (0, 0), (3, 3), (3, 3)]), 0.6),
         ("deepstream", IMAGES, 0.8),
     ],
 )
