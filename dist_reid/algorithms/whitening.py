@@ -18,9 +18,9 @@ _SHRINKAGE = 0.5  # added to a covariance whose mean variance is 1
 _SHRINKAGE_OF_TOTAL = 2  # the total covariance holds the identities too
 _CAMERA_GAIN, _MOST_FOR_CAMERAS = 100, 0.5  # of that mean variance
 _MOST_PART_WEIGHT = 3  # times the least
-_MOST_ROWS = 16_384  # more would not improve the estimate
+_MOST_ROWS, _MOST_FOR_DIRECTIONS = 16_384, 8192  # more would not improve the estimates
 _MOST_OF_A_CLUSTER = 128  # in a set that is larger than that
-_BLOCK = 4096
+_BLOCK = 1024
 _POWER_STEPS = 2
 _PRIOR_ROWS = 1000
 
@@ -62,33 +62,51 @@ def fit_whitening(
     The directions in which `cameras` differ are all but removed.
     The whitened rows are no wider than `width`.
     """
-    share, sample = total_covariance_share, _sample(features)
-    centre, scales = _centre_and_scales(sample)
-    weights = torch.ones(parts)
-    if labels is None or np.bincount(labels[labels >= 0], minlength=1).max() < 2:
-        covariances, share = _covariances((sample - centre).mul_(scales), parts)[0], 1
-    else:
-        members = whole_clusters(labels)
-        residuals = _less_means(features[members].float(), labels[members]).mul_(scales)
-        covariances, within = _covariances(residuals, parts)
-        if cameras is not None:
-            covariances += _between_cameras(residuals, cameras[members], within)
-        standardized = (sample - centre).mul_(scales)
-        if share:
-            covariances.lerp_(_covariances(standardized, parts)[0], share)
-        total = standardized.square_().unflatten(1, (parts, -1)).mean(dim=(0, 2))
-        weights = _part_weights(within.float() / total.clamp(min=1e-30), share)
-    shrinkage = (1 - share) * _SHRINKAGE + share * _SHRINKAGE_OF_TOTAL
-    identity = torch.eye(covariances.shape[1]).to(covariances)
-    factors = torch.linalg.cholesky(covariances + shrinkage * identity)
-    inverses = torch.linalg.solve_triangular(factors, identity, upper=False)
-    scales = scales.view(parts, -1, 1) * weights.view(parts, 1, 1)
-    whitening = Whitening(centre, scales * inverses.mT.float())
+    centre, scales = _centre_and_scales(features)
+    clusters, share = None, 1.0
+    if labels is not None and np.bincount(labels[labels >= 0], minlength=1).max() > 1:
+        members, share = whole_clusters(labels), total_covariance_share
+        clusters = _Clusters(
+            members, labels[members], None if cameras is None else cameras[members]
+        )
+    # A part at a time, since copies of the whole width would set rank 0's peak memory.
+    by_part = zip(*(x.chunk(parts, dim=-1) for x in (features, centre, scales)), strict=True)
+    matrices, within = zip(*(_fit_part(*part, clusters, share) for part in by_part), strict=True)
+    weights = _part_weights(torch.tensor(within), share)
+    whitening = Whitening(centre, torch.stack(matrices) * weights.view(parts, 1, 1))
     if width is None or width >= whitening.width:
         return whitening
-    directions = _leading_directions(whitening.of_many(sample, sample.device), parts, width)
-    folded = whitening.matrices @ directions.unflatten(0, (parts, -1))
+    sample = whitening.of_many(_sample(features, _MOST_FOR_DIRECTIONS), features.device)
+    folded = whitening.matrices @ _leading_directions(sample, width).unflatten(0, (parts, -1))
     return Whitening(centre, folded.flatten(0, 1)[None])
+
+
+class _Clusters(NamedTuple):
+    """Some clustered rows, with the cluster and camera of each."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    cameras: np.ndarray | None
+
+
+def _fit_part(
+    features: Tensor, centre: Tensor, scales: Tensor, clusters: _Clusters | None, share: float
+) -> tuple[Tensor, float]:
+    """A part's matrix, and the share of its variance that lies within the clusters."""
+    standardized = (_sample(features).float() - centre).mul_(scales)
+    covariance = share * _covariance(standardized)[0] if share else torch.zeros(())
+    total = within = max(float(standardized.square_().mean()), 1e-30)
+    if clusters:
+        residuals = _less_means(features[clusters.rows].float(), clusters.labels).mul_(scales)
+        spread, within = _covariance(residuals)
+        if clusters.cameras is not None:
+            spread += _between_cameras(residuals, clusters.cameras, within)
+        covariance = covariance + (1 - share) * spread
+    shrinkage = (1 - share) * _SHRINKAGE + share * _SHRINKAGE_OF_TOTAL
+    identity = torch.eye(len(covariance)).to(covariance)
+    factor = torch.linalg.cholesky(covariance + shrinkage * identity)
+    inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
+    return scales[:, None] * inverse.T.float(), within / total
 
 
 def whole_clusters(labels: np.ndarray) -> np.ndarray:
@@ -104,26 +122,24 @@ def whole_clusters(labels: np.ndarray) -> np.ndarray:
     return np.sort(members[places < _MOST_OF_A_CLUSTER][:_MOST_ROWS])
 
 
-def _leading_directions(rows: Tensor, parts: int, count: int) -> Tensor:
+def _leading_directions(rows: Tensor, count: int) -> Tensor:
     """[width, count]: an orthonormal basis of nearly the leading principal subspace.
 
     Unlike eigenvectors, subspace iteration from a fixed start changes smoothly with the rows, and
     spreads the variance evenly over the basis, which standardising by camera relies on.
     """
-    covariance = rows.T @ rows
-    covariance /= covariance.diagonal().mean().clamp(min=1e-30)
-    # Few rows span few directions, and unseen objects need the others too.
-    covariance.diagonal().add_(_PRIOR_ROWS / len(rows))
-    basis = torch.randn(len(covariance), count, generator=torch.Generator().manual_seed(0))
+    width = rows.shape[1]
+    basis = torch.randn(width, count, generator=torch.Generator().manual_seed(0))
     for _ in range(_POWER_STEPS):
-        spanning = (covariance @ basis).double()
+        # Few rows span few directions, and unseen objects need the others too.
+        spanning = (rows.T @ (rows @ basis) + _PRIOR_ROWS / width * basis).double()
         values, vectors = torch.linalg.eigh(spanning.T @ spanning)
         basis = (spanning @ (vectors * values.rsqrt() @ vectors.T)).float()
     return basis
 
 
-def _sample(features: Tensor) -> Tensor:
-    return features[:: -(-len(features) // _MOST_ROWS)].float()
+def _sample(features: Tensor, most: int = _MOST_ROWS) -> Tensor:
+    return features[:: -(-len(features) // most)]
 
 
 def _less_means(rows: Tensor, labels: np.ndarray) -> Tensor:
@@ -133,24 +149,23 @@ def _less_means(rows: Tensor, labels: np.ndarray) -> Tensor:
     return rows.sub_(torch.from_numpy(means)[groups])
 
 
-def _covariances(residuals: Tensor, parts: int) -> tuple[Tensor, Tensor]:
-    """[parts, d, d], each scaled to a mean variance of 1, and the mean variances before that."""
-    by_part = residuals.unflatten(1, (parts, -1)).transpose(0, 1)  # [parts, rows, d]
-    covariances = (by_part.mT @ by_part).double() / len(residuals)
-    variances = covariances.diagonal(dim1=1, dim2=2).mean(dim=1).clamp(min=1e-30)
-    return covariances / variances[:, None, None], variances
+def _covariance(residuals: Tensor) -> tuple[Tensor, float]:
+    """Scaled to a mean variance of 1, and the mean variance before that."""
+    covariance = (residuals.T @ residuals).double() / len(residuals)
+    variance = max(float(covariance.diagonal().mean()), 1e-30)
+    return covariance / variance, variance
 
 
-def _between_cameras(residuals: Tensor, cameras: np.ndarray, within: Tensor) -> Tensor:
+def _between_cameras(residuals: Tensor, cameras: np.ndarray, within: float) -> Tensor:
     """The covariance of what each camera does to an object, magnified: clusters hide much of it.
 
     Objects that only one camera saw add nothing, so what tells those apart is safe.
     """
     cameras = np.unique(cameras, return_inverse=True)[1]
     sums = group_sums(residuals.numpy(), cameras) / np.sqrt(np.bincount(cameras))[:, None]
-    covariances, variances = _covariances(torch.from_numpy(sums), len(within))
-    shares = variances * len(sums) / len(residuals) / within
-    return covariances * (_CAMERA_GAIN * shares).clamp(max=_MOST_FOR_CAMERAS)[:, None, None]
+    covariance, variance = _covariance(torch.from_numpy(sums))
+    share = variance * len(sums) / len(residuals) / within
+    return covariance * min(_CAMERA_GAIN * share, _MOST_FOR_CAMERAS)
 
 
 def _part_weights(within_shares: Tensor, doubt: float) -> Tensor:
@@ -161,14 +176,16 @@ def _part_weights(within_shares: Tensor, doubt: float) -> Tensor:
 
 def standardize_(features: Tensor) -> Tensor:
     """Make them, in place, unit rows whose dimensions have mean 0 and equal spread."""
-    centre, scales = _centre_and_scales(_sample(features))
+    centre, scales = _centre_and_scales(features)
     for block in features.split(_BLOCK):
         block.copy_(F.normalize(block.float().sub_(centre).mul_(scales), dim=1))
     return features
 
 
 def _centre_and_scales(features: Tensor) -> tuple[Tensor, Tensor]:
-    centre = features.mean(dim=0)
-    deviation = (features - centre).square_().mean(dim=0).sqrt()
+    blocks, count = _sample(features).split(_BLOCK), len(_sample(features))
+    centre = torch.stack([block.float().sum(dim=0) for block in blocks]).sum(dim=0) / count
+    squares = torch.stack([(block - centre).square_().sum(dim=0) for block in blocks])
+    deviation = (squares.sum(dim=0) / count).sqrt()
     typical = deviation.mean().clamp(min=1e-12)
     return centre, typical / (deviation + 1e-3 * typical)
