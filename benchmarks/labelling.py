@@ -23,17 +23,13 @@ def cases() -> list[Case]:
         Case(
             "labelling",
             f"generated {count:,} x {width:,}, {name}",
-            partial(_epoch, count, width, *how),
-            {"release 0.1.0": partial(_first_release, count, how[0])},
+            partial(_epoch, count, width, first),
+            {"release 0.1.0": partial(_first_release, count, first)},
             size=size,
         )
         for count, size in sizes.items()
         for width in (1920, 3840)
-        for name, *how in [
-            ("first epoch", True, True),
-            ("choosing", False, True),
-            ("usual epoch", False, False),
-        ]
+        for name, first in [("first epoch", True), ("usual epoch", False)]
     ]
     known = [
         Case(
@@ -47,7 +43,7 @@ def cases() -> list[Case]:
     return epochs + known
 
 
-def _epoch(count: int, width: int, first: bool, choosing: bool):
+def _epoch(count: int, width: int, first: bool):
     import torch
 
     from dist_reid import load_config
@@ -55,17 +51,15 @@ def _epoch(count: int, width: int, first: bool, choosing: bool):
     from dist_reid.algorithms.whitening import standardize_
     from dist_reid.labelling.known import Known
     from dist_reid.labelling.neighborhood import Neighborhood
-    from dist_reid.labelling.pipeline import assign_labels
-    from dist_reid.labelling.whitened import features_dtype, whitened_rows
+    from dist_reid.labelling.whitened import features_dtype, label_whitened
     from dist_reid.training.targets import starting_state
 
     config, searcher = load_config(), Searcher(torch.device("cpu"))
-    kept = None if choosing else Neighborhood(30, 6, 4, True)
 
     def label(given: inputs.Embeddings) -> dict[str, float]:
         features, known = torch.from_numpy(given.rows), Known(given.cameras)
-        rows = whitened_rows(features, None if first else given.identities, known, config, searcher)
-        labels = assign_labels(rows, known, config, searcher, neighborhood=kept).labels
+        previous, kept = (None, None) if first else (given.identities, Neighborhood(30, 6, 4, True))
+        labels = label_whitened(features, previous, known, config, searcher, kept)[1].labels
         starting_state(labels, standardize_(features), given.cameras)
         return {"clusters": labels.max() + 1, "outliers": (labels < 0).sum()}
 

@@ -1,5 +1,7 @@
 """Labels and whitening, each fitted in turn to the other."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,7 +11,8 @@ from dist_reid.algorithms.neighbors import Searcher
 from dist_reid.algorithms.whitening import Whitening, fit_whitening
 from dist_reid.config import Config, ModelConfig
 from dist_reid.labelling.known import Known
-from dist_reid.labelling.pipeline import assign_labels
+from dist_reid.labelling.neighborhood import Neighborhood
+from dist_reid.labelling.pipeline import PseudoLabels, assign_labels
 
 _FIRST_ROUNDS = 3  # of whitening and clustering, before any labels exist
 _MANY_CLUSTERS = 100  # fewer may well be views, such as faces and ears, and not objects
@@ -23,13 +26,24 @@ def features_dtype(count: int, to_be_whitened: bool) -> torch.dtype:
     return torch.float16 if to_be_whitened and count > _MOST_IN_FP32 else torch.float32
 
 
-def whitened_rows(
-    features: Tensor, previous: np.ndarray | None, known: Known, config: Config, searcher: Searcher
-) -> Tensor:
-    """The rows to cluster, whitened by the previous epoch's labels."""
+def label_whitened(
+    features: Tensor,
+    previous: np.ndarray | None,
+    known: Known,
+    config: Config,
+    searcher: Searcher,
+    neighborhood: Neighborhood | None = None,
+) -> tuple[Tensor, PseudoLabels]:
+    """The rows, whitened by the previous epoch's labels, and their new labels."""
     if previous is None:
-        previous = _first_labels(features, known, config, searcher)
-    return _refitted(features, previous, known, config, searcher)
+        partly_named = known.names is not None and (known.names < 0).any()
+        if neighborhood is None and (known.answers or partly_named):
+            # They would tighten the fragments of a small neighbourhood, which then looks best.
+            unnamed = replace(known, names=None, answers=())
+            neighborhood = label_whitened(features, None, unnamed, config, searcher)[1].neighborhood
+        previous = _first_labels(features, known, config, searcher, neighborhood)
+    rows = _refitted(features, previous, known, config, searcher)
+    return rows, assign_labels(rows, known, config, searcher, neighborhood=neighborhood)
 
 
 def model_whitening(
@@ -40,13 +54,19 @@ def model_whitening(
     return _fit(features, labels, settings, share, cameras)
 
 
-def _first_labels(features: Tensor, known: Known, config: Config, searcher: Searcher) -> np.ndarray:
+def _first_labels(
+    features: Tensor,
+    known: Known,
+    config: Config,
+    searcher: Searcher,
+    neighborhood: Neighborhood | None,
+) -> np.ndarray:
     """Labels to start from. In a large set only a sample gets them."""
     rows = _fit(features, None, config.model).of_many(features, searcher.device)
     labels, sample = np.full(len(rows), -1), Sample.of(rows).rows
     if len(sample) < len(rows):
         features, rows, known = features[sample], rows[sample], known.subset(sample)
-    found = assign_labels(rows, known, config, searcher)
+    found = assign_labels(rows, known, config, searcher, neighborhood=neighborhood)
     for _ in range(_FIRST_ROUNDS - 1):
         rows = _refitted(features, found.labels, known, config, searcher)
         found = assign_labels(rows, known, config, searcher, neighborhood=found.neighborhood)

@@ -19,7 +19,7 @@ from dist_reid.errors import UserError
 from dist_reid.inference.embedding import embed_sharded, fill, on_first_host
 from dist_reid.labelling.neighborhood import Neighborhood
 from dist_reid.labelling.pipeline import PseudoLabels, assign_labels
-from dist_reid.labelling.whitened import features_dtype, model_whitening, whitened_rows
+from dist_reid.labelling.whitened import features_dtype, label_whitened, model_whitening
 from dist_reid.recipes import override
 from dist_reid.reporting.record import Record
 from dist_reid.reporting.snapshot import save_snapshot
@@ -60,8 +60,9 @@ class Labeller:
             rows, whitening = features, None
             with timed(seconds, "cluster"):
                 if config.model.whiten:
-                    rows = whitened_rows(features, previous, known, config, searcher)
-                found = assign_labels(rows, known, config, searcher, neighborhood=kept)
+                    rows, found = label_whitened(features, previous, known, config, searcher, kept)
+                else:
+                    found = assign_labels(rows, known, config, searcher, neighborhood=kept)
                 _check_clusters(found, epoch)
                 if config.model.whiten and fit_whitening:
                     whitening = model_whitening(features, found.labels, known.cameras, config.model)
