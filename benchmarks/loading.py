@@ -38,10 +38,10 @@ def _ours(size: tuple[int, int], cached: bool):
     import torch
 
     from dist_reid import load_config
+    from dist_reid.allocator import keep_freed_memory
     from dist_reid.config import AugmentationConfig
     from dist_reid.data.augmentation import AugmentationParams, augment, draw_augmentation
     from dist_reid.data.store import open_store
-    from dist_reid.inference.devices import keep_freed_memory
     from dist_reid.models.start import starting_network
 
     store = open_store(_images(), size, cache_gb=8, skip_unreadable=False)

@@ -41,7 +41,7 @@ def _losses(clusters: int, proxies: int, cameras: int, device: str, exact: bool 
     import torch
 
     from dist_reid.algorithms.memory import CameraProxies, ClusterMemory
-    from dist_reid.inference.devices import keep_freed_memory
+    from dist_reid.allocator import keep_freed_memory
 
     keep_freed_memory()  # as the trainer does
     torch.manual_seed(0)

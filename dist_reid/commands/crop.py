@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dist_reid.allocator import keep_freed_memory
 from dist_reid.console import printable, progress, say
 from dist_reid.data.boxes.cutting import cut_boxes
 from dist_reid.data.boxes.folder import MANIFEST, CropFolder, filed_by_identity
@@ -50,6 +51,7 @@ def run_crop(
     if not chosen:
         raise UserError(f"None of the {total:,} boxes is left to crop.{_reasons(dropped)}")
 
+    keep_freed_memory()
     folder.begin(chosen)
     with progress("Cropping", total - dropped.total()) as advance:
         done = {

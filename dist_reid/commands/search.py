@@ -11,11 +11,11 @@ import torch
 from dist_reid.algorithms.arrays import check_count
 from dist_reid.algorithms.neighbors import nearest_neighbors
 from dist_reid.algorithms.same_object import SameObjectScale, fit_scale
+from dist_reid.allocator import keep_freed_memory
 from dist_reid.commands.outputs import check_output
 from dist_reid.console import printable, say
 from dist_reid.data.sets import ImageSet
 from dist_reid.errors import UserError
-from dist_reid.inference.devices import keep_freed_memory
 from dist_reid.inference.encoder import Encoder, read_settings
 from dist_reid.inference.sources import embed_source, open_source
 from dist_reid.ops.search import check_backend

@@ -1,7 +1,5 @@
 """Choosing where and how precisely a network runs, and running it."""
 
-import ctypes
-import platform
 import warnings
 
 import torch
@@ -11,7 +9,6 @@ from dist_reid.errors import UserError
 from dist_reid.models.network import Network
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def choose_device(setting: Device | torch.device, local_rank: int = 0) -> torch.device:
@@ -92,11 +89,3 @@ def choose_batch_size(setting: int | str, network: Network, device: torch.device
         return setting
     height, width = network.spec.input_size
     return max(1, min(1024, (2**23 if device.type == "cuda" else 2**19) // (height * width)))
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc handing back a step's activations, whose pages would fault again in the next."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**27)

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from dist_reid.algorithms.same_object import SameObjectScale
 from dist_reid.algorithms.whitening import Whitening
+from dist_reid.allocator import keep_freed_memory
 from dist_reid.config import Config
 from dist_reid.distributed.batch_norm import group_batch_norms
 from dist_reid.distributed.world import World
-from dist_reid.inference.devices import choose_batch_size, choose_dtype, keep_freed_memory
+from dist_reid.inference.devices import choose_batch_size, choose_dtype
 from dist_reid.inference.encoder import Encoder
 from dist_reid.models.backbones.vit import ViT
 from dist_reid.models.network import GraphedBackbone, Network
