@@ -25,7 +25,7 @@ def main() -> None:
     add("--data", required=True)
     add("--out", type=Path, required=True)
     add("--count", type=int, default=600, help="of questions, over all the rounds")
-    add("--after", type=int, nargs="+", default=[2, 4, 6], help="the epochs that end in a round")
+    add("--after", type=int, nargs="+", default=[1, 2, 4], help="the epochs that end in a round")
     add("--random", action="store_true", help="ask about random pairs")
     add("--wrong", type=float, default=0, help="the share of the answers that is wrong")
     add("settings", nargs="*")

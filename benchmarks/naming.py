@@ -13,7 +13,7 @@ from benchmarks.clustering import ari
 from dist_reid import load_config
 from dist_reid.commands.labelling_model import LabellingModel
 from dist_reid.data.layouts import load_dataset
-from dist_reid.inference.sources import Source, embed_source
+from dist_reid.inference.sources import Source, embed_source, open_named
 from dist_reid.labelling.known import Answer, Known
 from dist_reid.labelling.naming import name_queries
 from dist_reid.labelling.questions import choose_questions
@@ -25,19 +25,40 @@ SWEEPS = {"k": (4, 8, 16, 32, 64), "temperature": (0.05, 0.1, 0.5), "layers": (0
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.naming", description=__doc__)
     parser.add_argument("run", type=Path, help="a run folder, whose data and splits are used")
-    run = parser.parse_args().run
-    model = LabellingModel.load(run, ["train.precision=auto"])
+    parser.add_argument("--unseen", type=Path, help="more named images, to test probabilities on")
+    options = parser.parse_args()
+    run, model = options.run, LabellingModel.load(options.run, ["train.precision=auto"])
+    if options.unseen:
+        unseen = open_named(options.unseen, model.config, model.encoder)
+        report([known_or_new(model, *x) for x in _groups(*embed_source(unseen, model.encoder))])
+        return
     dataset = load_dataset(load_config(run / "config.yaml").data)
     train, query, gallery = (
         embed_source(Source(images), model.encoder)
         for images in (dataset.train, dataset.query, dataset.gallery)
     )
-    known_or_new(model, query, gallery)
+    report([known_or_new(model, query, gallery)])
     answers(model, *train)
     calibration(model, *gallery)
 
 
-def known_or_new(model: LabellingModel, query, gallery) -> None:
+def _groups(images, rows):
+    """Queries and a gallery of each 100 identities. A query is a first image in a camera."""
+    codes = np.unique(images.identities, return_inverse=True)[1]
+    seen = codes if images.cameras is None else codes * len(codes) + images.cameras
+    asks = np.isin(np.arange(len(codes)), np.unique(seen, return_index=True)[1])
+    for group in range(codes.max() // 100 + 1):
+        sides = ((codes // 100 == group) & side for side in (asks, ~asks))
+        yield [(images.subset(side), rows[side]) for side in sides]
+
+
+def report(groups: list[dict[str, np.ndarray]]) -> None:
+    for title in groups[0]:
+        right = np.concatenate([group[title] for group in groups])
+        print(f"{title}: {right.sum()} of {len(right)} right, {right.mean():.1%}")
+
+
+def known_or_new(model: LabellingModel, query, gallery) -> dict[str, np.ndarray]:
     """Every second test identity is in the gallery. No query meets its own file."""
     (asking, queries), (asked, keys) = query, gallery
     if set(asking.paths) & set(asked.paths):
@@ -53,7 +74,7 @@ def known_or_new(model: LabellingModel, query, gallery) -> None:
     found, chances = name_queries(queries, Known(asking.cameras), *how)
     is_known = np.isin(asking.identities, names)
     right = np.where(is_known, found == asking.identities, found > names.max())
-    print(f"identify: {right[is_known].mean():.1%} named, {right[~is_known].mean():.1%} called new")
+    results = {"known queries": right[is_known], "new queries": right[~is_known]}
     cosines = queries @ keys.T
     best = {
         "identify's names": (chances, right, found <= names.max()),
@@ -65,7 +86,8 @@ def known_or_new(model: LabellingModel, query, gallery) -> None:
     }
     for title, (given, correct, counted) in best.items():
         about = counted & (given > 0.8) & (given < 0.97)
-        print(f"{title} at 0.8 to 0.97: {correct[about].sum()} of {about.sum()} right")
+        results[f"{title} at 0.8 to 0.97"] = correct[about]
+    return results
 
 
 def answers(model: LabellingModel, images, rows) -> None:

@@ -18,7 +18,7 @@ from dist_reid.distributed.world import World
 from dist_reid.labelling.cameras import proxy_labels
 from dist_reid.training.losses import LossInput
 
-_BLOCK = 4096
+_BLOCK = 1024
 _MOST_PROXY_VALUES = 2**31  # 4.3 GB on each GPU
 
 

@@ -34,9 +34,13 @@ class Trainer:
         world: World,
         saved: Checkpoint | None,
         loss_weights: dict[str, float],
+        *,
+        has_answers: bool = False,
     ):
         self.settings, self.plan, self.world = config.train, plan, world
         self.loss_weights = loss_weights
+        # Answers mend the labels as a run goes on, so the EMA then weighs step t by about t^3.
+        self._recency = 4 if has_answers else 1
         self.dtype = choose_dtype(config.train.precision, world.device)
         if world.device.type == "cpu":
             keep_freed_memory()
@@ -94,9 +98,9 @@ class Trainer:
         self.engine.step(loss, learning_rate(self.settings, self.plan, step))
         targets.update(everyones.detach(), batch.indices)
         if self.teacher is not self.network:
-            # A plain mean of the first steps, which the starting weights would otherwise outweigh.
+            # A mean of the first steps, which the starting weights would otherwise outweigh.
             momentum = self.settings.teacher_momentum ** batch_growth(self.settings, self.plan)
-            momentum = min(momentum, step / (step + 1))
+            momentum = min(momentum, step / (step + self._recency))
             torch._foreach_lerp_(self._averages, self._weights, 1 - momentum)
         return torch.stack([loss, *terms]).detach()
 

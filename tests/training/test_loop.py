@@ -115,10 +115,19 @@ def test_the_frames_of_a_track_share_a_label(tmp_path):
     assert (labels == labels[:, :1]).all()
 
 
-def test_the_saved_model_is_the_teacher_which_averages_the_weights(tmp_path):
-    average = None
-    for steps, momentum in enumerate([None, 0, 0.5, 0.6]):  # at first, a plain mean of the steps
-        settings = ["train.steps_per_epoch=1", "train.teacher_momentum=0.6"]
+@pytest.mark.parametrize(
+    ("answered", "momenta"), [(False, [0, 1 / 2, 0.6]), (True, [0, 1 / 5, 2 / 6])]
+)
+def test_the_saved_model_is_the_teacher_which_averages_the_weights(
+    tmp_path_factory, tmp_path, answered, momenta
+):
+    average, settings = None, ["train.steps_per_epoch=1", "train.teacher_momentum=0.6"]
+    if answered:
+        folder = tmp_path_factory.mktemp("answered") / "set"
+        settings += write_set(folder, demo_rows())
+        (folder / "answers.csv").write_text("a,b,same\n0000.jpg,0001.jpg,yes\n")
+        settings.append(f"data.answers={folder / 'answers.csv'}")
+    for steps, momentum in enumerate([None, *momenta]):
         run(tmp_path, *settings, f"train.epochs={steps}", "train.learning_rate=0.05")
         tensors, model = saved(tmp_path), load_file(tmp_path / "model.safetensors")
         student = {name: tensors[f"network.{name}"].float() for name in model}
