@@ -13,7 +13,7 @@ from dist_reid.commands.review import run_review
 from dist_reid.data.layouts import load_dataset
 from dist_reid.data.sets import ImageSet
 from dist_reid.data.tables import read_table, write_table
-from dist_reid.labelling.known import KnownPairs
+from dist_reid.labelling.known import Answer, Known
 from dist_reid.recipes import override
 from dist_reid.training.plan import make_plan
 
@@ -40,8 +40,7 @@ def main() -> None:
         out / "answers.csv",
         np.random.default_rng(0),
     )
-    truth, answers = dict(zip(listed, images.identities, strict=True)), []
-    rows, implied = {path: row for row, path in enumerate(listed)}, KnownPairs()
+    rows, answers = {path: row for row, path in enumerate(listed)}, []
     count = options.count // len(options.after)
     for until in *options.after[1:], epochs:
         if options.random:
@@ -51,19 +50,26 @@ def main() -> None:
             run_review(out, out / "training.csv", out / "pairs.csv", settings, count=2 * count)
             table = read_table(out / "pairs.csv", {"a": (), "b": ()}, ["a", "b"])
             pairs = [[row["a"], row["b"]] for _, row in table]
-        wanted = len(answers) + count
-        for a, b in pairs:
-            # As on the page, a question that the answers so far imply is skipped.
-            if len(answers) < wanted and implied.same(rows[a], rows[b]) is None:
-                same = (truth[a] == truth[b]) != (rng.random() < options.wrong)
-                answers.append([a, b, "yes" if same else "no"])
-                if same:
-                    implied.join(rows[a], rows[b])
-                else:
-                    implied.part(rows[a], rows[b], len(answers))
-        write_table(file, ["a", "b", "same"], answers, paths=("a", "b"))
+        asked = [(rows[a], rows[b]) for a, b in pairs]
+        answers += simulate(asked, images.identities, answers, count, options.wrong, rng)
+        written = [(listed[a], listed[b], "yes" if same else "no") for a, b, same, _ in answers]
+        write_table(file, ["a", "b", "same"], written, paths=("a", "b"))
         last = fit(override(config, {"data.answers": file, "train.epochs": until}), out).metrics[-1]
         print(f"{len(answers)} answers: mAP {last['mean_ap']:.1%}", last["estimates"], flush=True)
+
+
+def simulate(pairs, identities, earlier, count: int, wrong: float = 0, rng=None) -> list[Answer]:
+    """Up to `count` answers. As on the page, a question that those so far imply is skipped."""
+    implied, answers = Known(answers=tuple(earlier)).pairs, []
+    for a, b in pairs:
+        if len(answers) < count and implied.same(a, b) is None:
+            same = bool(identities[a] == identities[b]) != bool(wrong and rng.random() < wrong)
+            answers.append(Answer(a, b, same))
+            if same:
+                implied.join(a, b)
+            else:
+                implied.part(a, b, len(earlier) + len(answers))
+    return answers
 
 
 def _manifest(images: ImageSet, file: Path) -> list[str]:

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.answers import simulate
 from benchmarks.clustering import ari
 from dist_reid import load_config
 from dist_reid.commands.labelling_model import LabellingModel
 from dist_reid.data.layouts import load_dataset
 from dist_reid.inference.sources import Source, embed_source, open_named
-from dist_reid.labelling.known import Answer, Known
+from dist_reid.labelling.known import Known
 from dist_reid.labelling.naming import name_queries
 from dist_reid.labelling.questions import choose_questions
 from dist_reid.recipes import override
@@ -95,8 +96,10 @@ def answers(model: LabellingModel, images, rows) -> None:
     for count in 100, 100, 100, 0:
         found = model.label(rows, known, model.searcher)
         print(f"{len(known.answers)} answers: ARI {ari(truth, found.labels):.3f}", flush=True)
-        pairs = [(int(a[0]), int(b[0])) for a, b in choose_questions(rows, found, known, count)]
-        given = (Answer(a, b, bool(truth[a] == truth[b])) for a, b in pairs)
+        questions = choose_questions(rows, found, known, 2 * count)
+        given = simulate(
+            [(int(a[0]), int(b[0])) for a, b in questions], truth, known.answers, count
+        )
         known = replace(known, answers=(*known.answers, *given))
 
 

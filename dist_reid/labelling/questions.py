@@ -16,9 +16,9 @@ from dist_reid.labelling.pipeline import PseudoLabels
 
 _RIVALS = 8  # nearest groups that each might join
 _SPLITS = 4  # of each cluster's tree, from its top
-_MOST_IN_A_TREE = 256
+_MOST_COMPARED = 256  # of a group's images
 _SHOWN = 16
-_LEAN_TO_SAME = 1.5  # in log odds: labels part one object more often than they join two
+_SLOPE, _TRUST_IN_A_CLUSTER, _PER_LOG_PAIRS = 4, 1.5, 0.3  # in log odds
 
 
 class Question(NamedTuple):
@@ -46,7 +46,7 @@ def choose_questions(
     doubts += [doubt for images in members for doubt in _splits(features, images, row_of)]
     if not doubts:
         return []
-    cosines = np.array([doubt.cosine for doubt in doubts])
+    cosines = np.array([(doubt.cosine, _best_cosine(features, doubt)) for doubt in doubts])
     together = np.array([doubt.together for doubt in doubts])
     pairs = np.array([len(doubt.a) * len(doubt.b) for doubt in doubts])
     same = _chance_of_same(cosines, together, pairs, clustered=float((labels >= 0).mean()))
@@ -109,7 +109,7 @@ def _splits(features: np.ndarray, images: np.ndarray, row_of: np.ndarray) -> Ite
     """The top joins of the cluster's average-linkage tree, which a no would undo."""
     if len(images) < 2:
         return
-    images = images[:: -(-len(images) // _MOST_IN_A_TREE)]
+    images = _thinned(images)
     distances = (1 - features[images] @ features[images].T).clip(0)
     distances[row_of[images, None] == row_of[images]] = 0
     nodes = to_tree(linkage(squareform(distances, checks=False), "average"), rd=True)[1]
@@ -121,18 +121,30 @@ def _splits(features: np.ndarray, images: np.ndarray, row_of: np.ndarray) -> Ite
         )
 
 
+def _thinned(images: np.ndarray) -> np.ndarray:
+    return images[:: -(-len(images) // _MOST_COMPARED)]
+
+
+def _best_cosine(features: np.ndarray, doubt: _Doubt) -> float:
+    return float((features[_thinned(doubt.a)] @ features[_thinned(doubt.b)].T).max())
+
+
 def _chance_of_same(
     cosines: np.ndarray, together: np.ndarray, pairs: np.ndarray, clustered: float
 ) -> np.ndarray:
-    """Even odds lie between the cosines that the labels join and those that they leave apart.
+    """From [doubts, 2] mean and best cosines, beside those that the labels join and leave apart.
 
-    Labels that leave many outliers are fragments, whose lower cosines deserve more trust.
+    Two views of one object differ on the whole, but meet somewhere. So may strangers, by chance,
+    among many pairs. Labels that leave many outliers are fragments, whose cosines are lower.
     """
+    means = cosines[:, 0]
     joined, apart = (
-        np.average(cosines[side], weights=pairs[side]) if side.any() else default
-        for side, default in ((together, cosines.max()), (~together, 0))
+        np.average(means[side], weights=pairs[side]) if side.any() else default
+        for side, default in ((together, means.max()), (~together, 0))
     )
-    return expit(4 * ((cosines - apart) / max(joined - apart, 1e-6) - clustered) + _LEAN_TO_SAME)
+    likeness = (cosines.mean(axis=1) - apart) / max(joined - apart, 1e-6)
+    odds = _SLOPE * (likeness - clustered) - _PER_LOG_PAIRS * np.log(pairs)
+    return expit(odds + _TRUST_IN_A_CLUSTER * together)
 
 
 def _is_settled(doubt: _Doubt, known: Known) -> bool:

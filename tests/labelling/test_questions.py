@@ -29,6 +29,17 @@ def test_the_first_questions_are_the_wrong_merge_and_the_wrong_split():
     assert {tuple(sorted(OBJECTS[list(pair)])) for pair in pairs} == {(0, 19), (1, 1)}
 
 
+def test_groups_that_meet_somewhere_come_before_groups_that_are_evenly_alike():
+    """Groups 0 and 1 have cosines of 0.2 throughout; 2 and 3 have 0.6 once, and else 0."""
+    cosines = np.kron(np.eye(4), np.full((2, 2), 0.6))
+    cosines[:2, 2:4] = cosines[2:4, :2] = 0.2
+    cosines[5, 6] = cosines[6, 5] = 0.6
+    np.fill_diagonal(cosines, 1)
+    rows = np.linalg.cholesky(cosines).astype(np.float32)
+    groups = [{a // 2, b // 2} for a, b in asked(rows, np.arange(8) // 2, Known(), 9)]
+    assert groups.index({2, 3}) < groups.index({0, 1})
+
+
 @given(seed=st.integers(0, 999))
 def test_no_question_is_repeated_or_follows_from_earlier_answers(seed):
     rows, known = sightings(OBJECTS, 1.5, seed), Known(names=np.where(OBJECTS < 2, OBJECTS, -1))
