@@ -61,8 +61,8 @@ def train(
                 "extend it, or choose another --out."
             )
         weights = loss_weights(config, has_cameras=images.known.cameras is not None)
-        has_answers = state.answers is not None
-        trainer = Trainer(network, config, plan, world, saved, weights, has_answers=has_answers)
+        guided = config.train.supervised or state.answers is not None
+        trainer = Trainer(network, config, plan, world, saved, weights, guided=guided)
         del saved  # a second copy of the weights and the optimiser
         world.on_first(lambda: run_folder.write_config(out, config))  # once nothing can refuse it
         labelled = truth.labelled_store.images

@@ -35,12 +35,12 @@ class Trainer:
         saved: Checkpoint | None,
         loss_weights: dict[str, float],
         *,
-        has_answers: bool = False,
+        guided: bool = False,
     ):
         self.settings, self.plan, self.world = config.train, plan, world
         self.loss_weights = loss_weights
-        # Answers mend the labels as a run goes on, so the EMA then weighs step t by about t^3.
-        self._recency = 4 if has_answers else 1
+        # With names or answers, later steps keep gaining, so the EMA weighs step t by about t^3.
+        self._recency = 4 if guided else 1
         self.dtype = choose_dtype(config.train.precision, world.device)
         if world.device.type == "cpu":
             keep_freed_memory()

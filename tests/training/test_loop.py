@@ -115,14 +115,14 @@ def test_the_frames_of_a_track_share_a_label(tmp_path):
     assert (labels == labels[:, :1]).all()
 
 
-@pytest.mark.parametrize(
-    ("answered", "momenta"), [(False, [0, 1 / 2, 0.6]), (True, [0, 1 / 5, 2 / 6])]
-)
+@pytest.mark.parametrize("known", [None, "names", "answers"])
 def test_the_saved_model_is_the_teacher_which_averages_the_weights(
-    tmp_path_factory, tmp_path, answered, momenta
+    tmp_path_factory, tmp_path, known
 ):
+    momenta = [0, 1 / 5, 2 / 6] if known else [0, 1 / 2, 0.6]
     average, settings = None, ["train.steps_per_epoch=1", "train.teacher_momentum=0.6"]
-    if answered:
+    settings.append(f"train.supervised={known == 'names'}")
+    if known == "answers":
         folder = tmp_path_factory.mktemp("answered") / "set"
         settings += write_set(folder, demo_rows())
         (folder / "answers.csv").write_text("a,b,same\n0000.jpg,0001.jpg,yes\n")
