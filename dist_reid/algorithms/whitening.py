@@ -5,6 +5,7 @@ with pseudo-labels for classes, and for each part of an embedding apart. A proje
 leading principal directions may be folded into it.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -70,8 +71,9 @@ def fit_whitening(
             members, labels[members], None if cameras is None else cameras[members]
         )
     # A part at a time, since copies of the whole width would set rank 0's peak memory.
-    by_part = zip(*(x.chunk(parts, dim=-1) for x in (features, centre, scales)), strict=True)
-    matrices, within = zip(*(_fit_part(*part, clusters, share) for part in by_part), strict=True)
+    by_part = (x.chunk(parts, dim=-1) for x in (features, centre, scales))
+    fits = map(partial(_fit_part, clusters=clusters, share=share), *by_part)
+    matrices, within = zip(*fits, strict=True)
     weights = _part_weights(torch.tensor(within), share)
     whitening = Whitening(centre, torch.stack(matrices) * weights.view(parts, 1, 1))
     if width is None or width >= whitening.width:
