@@ -27,7 +27,7 @@ LAYERS = [
     "algorithms",
     "ops",
     "recipes config plugins",
-    "console files errors",
+    "console files allocator errors",
 ]
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-cache-dir"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
