@@ -43,7 +43,7 @@ def check_same_width(first: Tensor, second: Tensor, names: str) -> None:
         )
 
 
-def like(result: Tensor | np.ndarray, original: Array) -> Array:
+def like(result: Tensor | np.ndarray, original: Array) -> Array:  # noqa: UP047 (shared)
     """The result as the kind of array that the caller gave."""
     tensor = torch.as_tensor(result)
     if isinstance(original, Tensor):

@@ -3,7 +3,7 @@
 A large memory is kept in fp16, and an image meets only a shortlist of its rows and a sample.
 """
 
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -16,7 +16,6 @@ from dist_reid.algorithms.shortlists import Shortlists
 from dist_reid.errors import UserError
 
 Rule = Literal["hard", "mean", "sequential"]
-Rows = TypeVar("Rows", np.ndarray, csr_array)
 State = dict[str, Tensor]
 MAX_EXACT_ROWS = 50_000
 _HARDEST_PROXIES = 50
@@ -183,7 +182,7 @@ class CameraProxies(ClusterMemory):
         return self._order[starts + spread % sizes], places < sizes
 
 
-def group_sums(rows: Rows, groups: np.ndarray) -> Rows:
+def group_sums[Rows: (np.ndarray, csr_array)](rows: Rows, groups: np.ndarray) -> Rows:
     """[groups, width]: the sum of each group's rows, without those of group -1."""
     members = np.flatnonzero(groups >= 0)
     ones = np.ones(len(members), rows.dtype)

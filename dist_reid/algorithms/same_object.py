@@ -66,8 +66,9 @@ def fit_scale(
         return None
     strangers = strangers[:: len(strangers) // 100_000 + 1]
     is_same = np.arange(len(own) + len(strangers)) < len(own)
-    weights = np.where(is_same, 1 / len(own), STRANGERS / len(strangers))
-    model = LogisticRegression(C=5e4, solver="newton-cg")
+    # So heavy that the default penalty only keeps the slope of separable sets finite.
+    weights = 5e4 * np.where(is_same, 1 / len(own), STRANGERS / len(strangers))
+    model = LogisticRegression(solver="newton-cg")
     model.fit(np.array([*own, *strangers], float)[:, None], is_same, sample_weight=weights)
     slope = float(model.coef_[0, 0])
     if slope < 1e-3:

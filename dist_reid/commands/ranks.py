@@ -12,7 +12,6 @@ from dist_reid.distributed.rendezvous import in_ray_job
 from dist_reid.errors import UserError
 from dist_reid.inference.embedding_files import SUFFIX
 from dist_reid.inference.encoder import read_settings
-from dist_reid.launch.local import Result
 from dist_reid.launch.mistakes import tell_once
 from dist_reid.launch.paths import absolute, absolute_settings
 from dist_reid.launch.start import given_rank_info, lasting_folder, run_on_ranks
@@ -20,7 +19,7 @@ from dist_reid.launch.start import given_rank_info, lasting_folder, run_on_ranks
 LARGE_FOLDER = 20_000  # Images. One GPU is done with fewer in about the time that ranks start.
 
 
-def run_command(
+def run_command[Result](
     command: Callable[..., Result],
     arguments: Sequence[Any],
     settings: list[str],

@@ -1,6 +1,6 @@
 """Augmentation: drawn on the host for the whole global batch, applied on the device in batches."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,14 +9,12 @@ from torch.nn import functional as F
 
 from dist_reid.config import AugmentationConfig
 
-Values = TypeVar("Values", np.ndarray, Tensor)
-
 _ERASED_AREA = (0.02, 0.4)
 _ERASED_ASPECT = (0.3, 3.3)
 _ERASE_TRIES = 10
 
 
-class AugmentationParams(NamedTuple, Generic[Values]):
+class AugmentationParams[Values: (np.ndarray, Tensor)](NamedTuple):
     """What happens to each of b images."""
 
     source_rows: Values  # [b, height]: the row that each output row shows, -1 for padding

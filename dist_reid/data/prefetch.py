@@ -3,19 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-Key = TypeVar("Key")
-Loaded = TypeVar("Loaded")
-
 _AHEAD = 4
 
 
-def prefetched(
+def prefetched[Key, Loaded](
     load: Callable[[Key], Loaded], keys: Iterable[Key], device: torch.device
 ) -> Iterator[Loaded]:
     """`load` of each key, in order."""

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from dist_reid.algorithms.neighbors import Searcher
-from dist_reid.distributed.world import Result, World
+from dist_reid.distributed.world import World
 from dist_reid.ops.search import Backend
 
 _BLOCK = 65_536  # rows
@@ -33,7 +33,7 @@ class _Request(NamedTuple):
         return None if self.cameras is None else self.cameras[span.start : span.stop]
 
 
-def on_first_with_search(
+def on_first_with_search[Result](
     world: World, backend: Backend, work: Callable[[Searcher], Result]
 ) -> Result:
     """As `world.on_first`, but the other ranks take their share of each search that it makes."""

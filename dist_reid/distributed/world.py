@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import joblib
 import torch
@@ -13,7 +13,6 @@ from torch import Tensor
 
 from dist_reid.errors import UserError
 
-Result = TypeVar("Result")
 Listener = Callable[[Any], object]
 
 
@@ -58,7 +57,7 @@ class World:
         shard = self.shard(len(rows))
         return rows[shard.start : shard.stop]
 
-    def gather_objects(self, value: Result) -> list[Result]:
+    def gather_objects[Result](self, value: Result) -> list[Result]:
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value, group=self.control())
@@ -82,7 +81,7 @@ class World:
             dist.all_reduce(raised, dist.ReduceOp.MAX, group=self.control())
         return raised.bool().tolist()
 
-    def on_each(self, work: Callable[[], Result]) -> Result:
+    def on_each[Result](self, work: Callable[[], Result]) -> Result:
         """Run `work` on every rank. If it fails on one, it fails on all, with that cause."""
         try:
             result = work()
@@ -96,7 +95,7 @@ class World:
                 raise type(failure)(f"Rank {rank}: {failure}" if rank else str(failure))
         return result
 
-    def on_first(self, work: Callable[[], Result]) -> Result:
+    def on_first[Result](self, work: Callable[[], Result]) -> Result:
         """Run `work` on rank 0, and give every rank its result or its error."""
         return self.from_first(self.on_each(lambda: None if self.rank else self._unshared(work)))
 
@@ -129,7 +128,7 @@ class World:
                 dist.recv(part, rank, self.control())
         return whole
 
-    def _unshared(self, work: Callable[[], Result]) -> Result:
+    def _unshared[Result](self, work: Callable[[], Result]) -> Result:
         """Run `work` with the cores of the ranks that wait for it, too."""
         threads = torch.get_num_threads()
         if self.size > 1:

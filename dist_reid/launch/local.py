@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Pipe, wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 
@@ -24,14 +24,12 @@ from dist_reid.inference.devices import choose_device
 from dist_reid.launch.environment import as_rank
 from dist_reid.launch.failures import Failure, root_cause
 
-Result = TypeVar("Result")
-
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 2  # After one rank fails, for the others to tidy up and say what they saw.
 
 
-def run_locally(
+def run_locally[Result](
     function: Callable[..., Result],
     arguments: Sequence[Any],
     ranks: int | None,

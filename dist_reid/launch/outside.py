@@ -23,7 +23,6 @@ from dist_reid.errors import Interrupted, UserError
 from dist_reid.inference.devices import choose_device
 from dist_reid.launch.environment import as_rank
 from dist_reid.launch.failures import Failure, describe
-from dist_reid.launch.local import Result
 
 _POLL_SECONDS = 0.25
 # A launcher ends all ranks once one exits, so the silent ones give the reporter a head start.
@@ -32,7 +31,7 @@ _GRACE_SECONDS = 5  # For a rank to leave by itself after another has failed.
 _ORPHAN_SECONDS = 10  # For the ranks of a killed launcher to save.
 
 
-def run_as_rank(
+def run_as_rank[Result](
     function: Callable[..., Result],
     arguments: Sequence[Any],
     info: RankInfo,

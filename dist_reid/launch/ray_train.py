@@ -34,7 +34,6 @@ from dist_reid.errors import Interrupted, UserError
 from dist_reid.inference.devices import check_driver, choose_device
 from dist_reid.launch.environment import as_rank
 from dist_reid.launch.failures import Failure, describe, root_cause
-from dist_reid.launch.local import Result
 from dist_reid.launch.ray_mailbox import Mailbox
 from dist_reid.launch.ray_plan import Capacity, Plan, first_plan, next_plan
 from dist_reid.launch.signals import keeping_handlers, stop_on_signals
@@ -45,7 +44,7 @@ _POLL_SECONDS = 0.2
 _CONNECT_SECONDS = 10
 
 
-def run_on_ray(
+def run_on_ray[Result](
     function: Callable[..., Result],
     arguments: Sequence[Any],
     address: str,

@@ -9,12 +9,12 @@ from dist_reid.console import say
 from dist_reid.distributed.rendezvous import RankInfo, in_ray_job, launcher_rank_info
 from dist_reid.distributed.world import Listener
 from dist_reid.errors import UserError
-from dist_reid.launch.local import Result, check_ranks, run_locally
+from dist_reid.launch.local import check_ranks, run_locally
 from dist_reid.launch.outside import run_as_rank
 from dist_reid.launch.signals import stop_on_signals
 
 
-def run_on_ranks(
+def run_on_ranks[Result](
     function: Callable[..., Result],
     arguments: Sequence[Any],
     device: Device,

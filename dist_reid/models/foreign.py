@@ -48,6 +48,11 @@ def read_checkpoint(path: Path) -> Weights:
                 f"{path} holds a Python object ({refused[1]}) that is not safe to load."
                 " Save its state_dict alone, and give that file."
             ) from error
+        if isinstance(error, pickle.UnpicklingError) and _is_from_old_torch(path):
+            raise UserError(
+                f"{path} is in the format from before PyTorch 1.6, which torch {torch.__version__}"
+                " cannot open safely. If you trust it, load it and torch.save it again."
+            ) from error
         raise UserError(
             f"{path} is not a model file, or is damaged."
             " Give a run folder, its model.safetensors, or a PyTorch checkpoint."
@@ -156,3 +161,9 @@ def _overlapping(patches: int, given: tuple[int, int] | None) -> tuple[tuple[int
     sizes = [*_USUAL_SIZES, given] if given and min(given) >= 128 else _USUAL_SIZES
     fitting = ((size, stride) for stride in _OVERLAPPING_STRIDES for size in sizes)
     return next((pair for pair in fitting if count(*pair) == patches), None)
+
+
+def _is_from_old_torch(path: Path) -> bool:
+    start = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
+    with path.open("rb") as file:
+        return file.read(len(start)) == start

@@ -1,5 +1,7 @@
 import argparse
 import fractions
+import pickle
+import zipfile
 
 import numpy as np
 import pytest
@@ -62,13 +64,26 @@ def test_every_form_gives_the_network_that_was_saved(tmp_path, form, stem):
     torch.testing.assert_close(load_model(path)(pixels), network(pixels))
 
 
-def test_a_file_from_numpy_1_and_old_torch(tmp_path):
-    path = tmp_path / "old.pth.tar"
-    contents = {"state_dict": flat_vit(), "best_mAP": np.float32(0.5), "epoch": np.int64(3)}
-    torch.save(contents, path, _use_new_zipfile_serialization=False)
-    assert b"numpy._core.multiarray" in path.read_bytes()
-    path.write_bytes(path.read_bytes().replace(b"numpy._core.", b"numpy.core."))
-    assert load_model(path).width == 64
+def test_a_file_from_numpy_1(tmp_path):
+    new, old = tmp_path / "new.pth.tar", tmp_path / "old.pth.tar"
+    torch.save({"state_dict": flat_vit(), "best_mAP": np.float32(0.5), "epoch": np.int64(3)}, new)
+    with zipfile.ZipFile(new) as source, zipfile.ZipFile(old, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, source.read(name).replace(b"numpy._core.", b"numpy.core."))
+    assert b"numpy.core.multiarray" in old.read_bytes()
+    assert load_model(old).width == 64
+
+
+def test_a_file_from_old_torch_opens_if_torch_can_do_that_safely(tmp_path):
+    path = tmp_path / "old.pth"
+    torch.save(flat_vit(), path, _use_new_zipfile_serialization=False)
+    try:
+        torch.load(path, weights_only=True)
+    except pickle.UnpicklingError:
+        with pytest.raises(UserError, match=r"before PyTorch 1\.6.*save it again"):
+            load_model(path)
+    else:
+        assert load_model(path).width == 64
 
 
 @pytest.mark.parametrize("size", [(256, 128), (384, 128), (224, 224)])

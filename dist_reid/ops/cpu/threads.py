@@ -7,13 +7,9 @@ stays in its core's cache, and no library's idle threads spin against another's.
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
 def spans(start: int, stop: int, size: int) -> list[slice]:
@@ -21,7 +17,7 @@ def spans(start: int, stop: int, size: int) -> list[slice]:
     return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
-def thread_map(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+def thread_map[Task, Result](work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """`work` on every task, on as many threads as torch is set to use."""
     threads = torch.get_num_threads()
     with _blas().limit(limits=1):

@@ -30,7 +30,8 @@ def test_estimates_lie_within_their_margins(width, int8, monkeypatch):
 @needs_int8
 def test_the_margin_covers_roundings_that_all_fall_one_way():
     largest = round(1 / products.finest_scale(np.eye(32, dtype=np.float32)[0]))
-    left, right = unit([[largest] + [0.499] * 383]), unit([[0] + [1] * 383])
+    some = np.arange(383) % 16 == 0  # so few that their codes are exact without VNNI too
+    left, right = unit([[largest, *(0.499 * some)]]), unit([[0, *some]])
     origin = np.zeros(384, np.float32)
     errors, margins = errors_and_margins(left, right, origin, origin)
     assert 0.99 * margins < errors <= margins
