@@ -53,6 +53,9 @@ class _Stream:
     def synchronize(self):
         wait_for_device("synchronize")
 
+    def is_capturing(self):
+        return machine.recording is not None
+
 
 class _Generator(torch.Generator):
     def __new__(cls, device="cpu"):

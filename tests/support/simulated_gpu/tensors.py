@@ -209,6 +209,9 @@ def _check_collective(operation, arguments, on_device, on_host):
 class Graph:
     """As a CUDA graph, it reads and writes the memory that it was recorded on."""
 
+    def __init__(self, **options):
+        self.recording = []
+
     def replay(self):
         machine.replays += 1
         with _disable_current_modes(), torch.no_grad():
@@ -221,7 +224,7 @@ class Graph:
 
 @contextmanager
 def capture(graph, **options):
-    machine.recording = graph.recording = []
+    machine.recording = graph.recording
     try:
         yield
     finally:
