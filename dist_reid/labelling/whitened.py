@@ -10,8 +10,9 @@ from dist_reid.algorithms.clustering.silhouette import Sample
 from dist_reid.algorithms.neighbors import Searcher
 from dist_reid.algorithms.whitening import Whitening, fit_whitening
 from dist_reid.config import Config, ModelConfig
+from dist_reid.labelling.cameras import usable_cameras
 from dist_reid.labelling.known import Known
-from dist_reid.labelling.neighborhood import Neighborhood
+from dist_reid.labelling.neighborhood import Neighborhood, candidates
 from dist_reid.labelling.pipeline import PseudoLabels, assign_labels
 
 _FIRST_ROUNDS = 3  # of whitening and clustering, before any labels exist
@@ -37,7 +38,9 @@ def label_whitened(
     """The rows, whitened by the previous epoch's labels, and their new labels."""
     if previous is None:
         partly_named = known.names is not None and (known.names < 0).any()
-        if neighborhood is None and (known.answers or partly_named):
+        has_cameras = usable_cameras(known.cameras, config) is not None
+        to_choose = not neighborhood and len(candidates(config.clustering, has_cameras)) > 1
+        if to_choose and (known.answers or partly_named):
             # They would tighten the fragments of a small neighbourhood, which then looks best.
             unnamed = replace(known, names=None, answers=())
             neighborhood = label_whitened(features, None, unnamed, config, searcher)[1].neighborhood
