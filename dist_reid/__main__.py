@@ -2,8 +2,8 @@
 
 import sys
 
-from dist_reid.cli import main
+from dist_reid.cli import run_program
 
 if __name__ == "__main__":
     # `deepspeed --module` puts its option before the command's name.
-    main([word for word in sys.argv[1:] if not word.startswith("--local_rank=")])
+    run_program([word for word in sys.argv[1:] if not word.startswith("--local_rank=")])

@@ -1,10 +1,12 @@
 """The command line. Each command imports its job when it runs, so that `--help` is instant."""
 
+import atexit
 import gc
 import json
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -294,6 +296,27 @@ def main(arguments: list[str] | None = None) -> None:
             console.quiet = False
             say(str(error) if stopped else f"error: {error}", "yellow" if stopped else "red")
         sys.exit(EXIT_RESUMABLE if stopped else 1)
+
+
+def run_program(arguments: list[str] | None = None) -> None:
+    """`main` as a whole process. After `_quick_imports`, it ends without taking its modules apart.
+
+    That would take a tenth of the command, and Triton would report what is frozen as leaks.
+    """
+    status, frozen = 1, gc.get_freeze_count()
+
+    @atexit.register  # first, and so it runs after the others
+    def leave() -> None:
+        if gc.get_freeze_count() > frozen:
+            with suppress(BrokenPipeError):  # A reader such as `head` has had enough.
+                sys.stdout.flush()
+            os._exit(status)
+
+    try:
+        main(arguments)
+    except SystemExit as end:
+        status = int(end.code or 0)
+        raise
 
 
 def _config_for(path: str, settings: list[str] | None) -> "Config":

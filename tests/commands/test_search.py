@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -97,3 +99,15 @@ def test_a_long_page_is_cut_and_says_so(tmp_path, search, monkeypatch):
     assert len(search(query="saved.npz", html=tmp_path / "page.html")) == 5
     page = (tmp_path / "page.html").read_text()
     assert page.count("<section>") == 2 and "first 2 of 5 queries" in page
+
+
+@pytest.mark.parametrize(("query", "status"), [("query", 0), ("absent", 1)])
+def test_as_a_program_it_prints_its_results_or_its_error_and_nothing_else(
+    tmp_path, search, query, status
+):
+    words = f"-m dist_reid search model --gallery saved.npz --query {query} --top 3 --json"
+    command = [sys.executable, *words.split(), "device=cpu"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == status and len(done.stderr.splitlines()) == status, done.stderr
+    if status == 0:
+        assert [x["query"] for x in json.loads(done.stdout)] == [x["query"] for x in search()]
