@@ -24,7 +24,7 @@ from dist_reid.models.storage import fingerprint, save_model
 
 GALLERY, RUNS = 15_913, 3
 SEARCH = "-m dist_reid search model.safetensors --gallery gallery.npz --query query.jpg"
-IMPORT = "import gc; gc.disable(); import timm; gc.freeze()"
+IMPORT = "import gc, os; gc.disable(); import timm; os._exit(0)"
 
 
 def main() -> None:
