@@ -23,4 +23,9 @@ clustering:
 losses: {stripes: 2}
 memory: {proxy_weight: 1}
 # The teacher's average does the work of a decaying rate.
-train: {learning_rate: 4e-5, reference_batch_size: 256, warmup: 0.05, teacher_momentum: 0.995}
+train:
+  learning_rate: 4e-5
+  reference_batch_size: 256
+  warmup: 0.05
+  teacher_momentum: 0.995
+  checkpoint_epochs: auto

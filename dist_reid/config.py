@@ -202,8 +202,8 @@ class TrainConfig(Section):
     """Compile a ViT's blocks. `auto` does so on a GPU, for a run long enough to gain."""
     activation_checkpointing: bool = False
     """Recompute activations in the backward pass: the same result in less memory."""
-    checkpoint_epochs: Positive = 1
-    """Epochs between checkpoints. The last epoch always has one."""
+    checkpoint_epochs: Positive | Auto = 1
+    """Epochs between checkpoints; the last always has one. `auto` keeps them to 5% of the time."""
     checkpoint_minutes: float = Field(10, ge=0)
     """The longest stretch of training steps without a checkpoint."""
     checkpoints_kept: Positive = 2

@@ -27,6 +27,7 @@ from dist_reid.training.targets import Targets
 from dist_reid.training.trainer import Trainer
 
 _STEPS_BETWEEN_LOOKS = 100  # at the loss: each look waits for the GPU
+_WORK_PER_SAVE = 20  # in time
 _LONG_CPU_RUN = 2 * 3600  # seconds
 
 
@@ -136,13 +137,20 @@ class Epochs:
         state.unfinished, state.loss_sum, state.term_sums = None, 0, {}
         # Before the checkpoint, after which a resumed run would not come back to this epoch.
         self.world.on_first(lambda: write_curves(self.folder, record))
-        if epoch == epochs or epoch % self.config.train.checkpoint_epochs == 0:
+        if epoch == epochs or self._is_checkpoint_due(epoch):
             self.save()
         self.world.on_first(lambda: write_records(self.folder / "metrics.jsonl", state.records))
         self.pace.add(record)
         left = f"  {in_words(self.pace.seconds_left(epoch))} left" if epoch < epochs else ""
         say(record.line(epochs) + left)
         self._notify([record])
+
+    def _is_checkpoint_due(self, epoch: int) -> bool:
+        if (every := self.config.train.checkpoint_epochs) != "auto":
+            return epoch % every == 0
+        # On a GPU, a small set's epoch takes little longer than saving a large model.
+        worked = time.monotonic() - self.state.saved_at
+        return self.world.any(worked >= _WORK_PER_SAVE * self.state.save_seconds)[0]
 
     def _notify(self, records: list[Record]) -> None:
         self.world.on_each(lambda: self.world.notify([record.as_dict() for record in records]))

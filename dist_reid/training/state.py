@@ -37,6 +37,8 @@ class State:
     added_epochs: int = 0
     """Beyond `train.epochs`, for answers that came after the run had ended."""
     saved_at: float = field(default_factory=time.monotonic)
+    save_seconds: float = 0
+    """How long the last save took."""
 
     @classmethod
     def restore(cls, saved: Checkpoint, config: Config, world: World) -> "State":
@@ -68,6 +70,7 @@ class State:
         return replace(plan, epochs=plan.epochs + self.added_epochs)
 
     def save(self, folder: Path, trainer: Trainer, config: Config, world: World) -> None:
+        began = time.monotonic()
         if not trainer.is_finite():
             raise diverged(self.step)
         tensors, metadata = trainer.state()
@@ -86,6 +89,7 @@ class State:
         checkpoint, kept = Checkpoint(tensors, metadata), config.train.checkpoints_kept
         world.on_first(lambda: save_checkpoint(folder / "checkpoints", self.step, checkpoint, kept))
         self.saved_at = time.monotonic()
+        self.save_seconds = self.saved_at - began
 
 
 def _had_ended(saved: Checkpoint) -> bool:

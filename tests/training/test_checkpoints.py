@@ -79,3 +79,13 @@ def test_a_full_disk_is_named_and_loses_nothing(small_disk, plain_run):
     ballast.unlink()
     run(folder)
     assert_same(folder, plain_run)
+
+
+@pytest.mark.parametrize(("work_per_save", "steps"), [(0, [1, 2, 3]), (1e9, [1, 3])])
+def test_automatic_checkpoints_are_skipped_while_saving_would_outweigh_the_work(
+    tmp_path, monkeypatch, work_per_save, steps
+):
+    monkeypatch.setattr("dist_reid.training.epochs._WORK_PER_SAVE", work_per_save)
+    settings = ["train.epochs=3", "train.steps_per_epoch=1", "train.checkpoints_kept=3"]
+    run(tmp_path, *settings, "train.checkpoint_epochs=auto")
+    assert [int(path.stem.removeprefix("step-")) for path in checkpoints(tmp_path)] == steps
