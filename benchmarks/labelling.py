@@ -6,12 +6,14 @@ REID_FIRST_RELEASE names a checkout of release 0.1.0, the peer.
 """
 
 import os
+import resource
 import sys
 from functools import partial
 from time import perf_counter
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 
 from benchmarks import inputs
 from benchmarks.measure import Case, Unavailable
@@ -40,10 +42,20 @@ def cases() -> list[Case]:
         )
         for count, size in {20_000: "small", 200_000: "large", 1_000_000: "huge"}.items()
     ]
-    return epochs + known
+    shared = [
+        Case(
+            "labelling",
+            f"generated {count:,} x 1,920, on four ranks",
+            partial(_on_ranks, count, 4),
+            {"one rank": partial(_on_ranks, count, 1)},
+            size=size,
+        )
+        for count, size in {40_000: "large", 400_000: "huge"}.items()
+    ]
+    return epochs + known + shared
 
 
-def _epoch(count: int, width: int, first: bool):
+def _epoch(count: int, width: int, first: bool, searcher=None):
     import torch
 
     from dist_reid import load_config
@@ -54,7 +66,7 @@ def _epoch(count: int, width: int, first: bool):
     from dist_reid.labelling.whitened import features_dtype, label_whitened
     from dist_reid.training.targets import starting_state
 
-    config, searcher = load_config(), Searcher(torch.device("cpu"))
+    config, searcher = load_config(), searcher or Searcher(torch.device("cpu"))
 
     def label(given: inputs.Embeddings) -> dict[str, float]:
         features, known = torch.from_numpy(given.rows), Known(given.cameras)
@@ -66,6 +78,27 @@ def _epoch(count: int, width: int, first: bool):
     label(inputs.generated(500, width))
     dtype = f"f{features_dtype(count, True).itemsize}"
     return partial(label, inputs.generated(count, width, dtype=dtype))
+
+
+def _on_ranks(count: int, ranks: int):
+    """A usual epoch, for each rank's memory. Its time includes making the rows."""
+    from dist_reid.launch.local import run_locally
+
+    return partial(run_locally, _growth_of_ranks, (count,), ranks, "cpu")
+
+
+def _growth_of_ranks(count: int, world) -> dict[str, float]:
+    from dist_reid.distributed.shared_search import on_first_with_search
+
+    def label(count: int) -> None:
+        on_first_with_search(world, "auto", lambda search: _epoch(count, 1920, False, search)())
+
+    label(500)  # loads the compiled code
+    before = psutil.Process().memory_info().rss
+    label(count)
+    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    growths = world.gather_objects((peak - before) / 1e9)
+    return {f"GB added to rank {rank}": growth for rank, growth in enumerate(growths)}
 
 
 def _first_release(count: int, first: bool):
